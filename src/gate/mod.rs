@@ -1,0 +1,11 @@
+//! Judges a report against budgets, for `test()`, `blockwatch run` and `blockwatch report`.
+
+pub(crate) mod baseline;
+pub(crate) mod budget;
+pub(crate) mod config;
+mod guard;
+pub(crate) mod judge;
+mod test;
+
+pub use guard::TestGuard;
+pub use test::{Test, test};

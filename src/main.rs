@@ -1,0 +1,5 @@
+//! The `blockwatch` binary.
+
+fn main() -> std::process::ExitCode {
+    blockwatch::cli::main()
+}

@@ -1,0 +1,17 @@
+//! Linux: threads are observed through `/proc` and `process_vm_readv`, and never stopped.
+
+mod cgroup;
+mod modules;
+mod own_thread;
+mod process;
+mod sampler;
+mod syscall;
+mod unwind;
+
+pub(crate) use cgroup::quota_throttled;
+pub(crate) use own_thread::{
+    epoll_has_events, own_cpu_time, own_thread_locals, prefer_prompt_wakeups, thread_id,
+};
+pub(crate) use process::Process;
+pub(crate) use sampler::Sampler;
+pub(crate) use unwind::Unwinder;
