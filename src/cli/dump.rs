@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use super::source::{SILENCE, Target};
-use super::{Result, output};
+use super::{Result, attach, output};
 use crate::findings::Report;
 use crate::stream::{Record, Sessions};
 
@@ -33,8 +33,12 @@ pub(super) fn report_when(pid: u32, mut is_ready: impl FnMut(&Report) -> bool) -
     let mut is_fresh = false;
     let began = Instant::now();
     while let Some(record) = records.next().map_err(|error| target.read_error(error))? {
-        is_fresh |= matches!(record, Record::Snapshot(_));
+        let is_snapshot = matches!(record, Record::Snapshot(_));
         sessions.apply(record);
+        is_fresh |= is_snapshot
+            && sessions.current().is_some_and(|session| {
+                !session.header.attached || attach::has_seen_enough(&session.snapshot)
+            });
         let is_named =
             sessions.current().is_some_and(|session| session.unnamed_stacks().next().is_none());
         if is_fresh && (is_named || began.elapsed() > NAMING) {

@@ -1,5 +1,6 @@
 //! The `blockwatch` command. It is in the library to share its types, and is no part of its API.
 
+mod attach;
 mod budgets;
 mod demo;
 mod dump;

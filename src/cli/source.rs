@@ -8,9 +8,11 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{env, fmt};
 
+use super::attach::Attachment;
 use super::{Error, Result};
 use crate::os::socket;
 use crate::stream::{Header, ReadError, Reader, Record};
+use crate::watch::DEFAULT_THRESHOLD;
 
 /// A watched process sends something at least every second.
 pub(super) const SILENCE: Duration = Duration::from_secs(5);
@@ -54,7 +56,11 @@ impl Target {
     pub fn open(&self, timeout: Option<Duration>) -> Result<Records> {
         match self {
             Self::Process(pid) => {
-                let stream = connect(*pid).ok_or_else(|| unreachable_process(*pid))?;
+                let (stream, timeout) = match connect(*pid) {
+                    Some(stream) => (stream, timeout),
+                    // Here silence means only that we are reading a large binary's debug info.
+                    None => (attach(*pid)?, timeout.filter(|&timeout| timeout < SILENCE)),
+                };
                 stream
                     .set_read_timeout(timeout)
                     .map_err(Error::while_trying(format!("read {self}")))?;
@@ -89,13 +95,13 @@ pub(super) fn records(source: impl Read + Send + 'static) -> Records {
     Reader::new(Box::new(BufReader::with_capacity(1 << 16, source)))
 }
 
-fn unreachable_process(pid: u32) -> Error {
-    Error(match cfg!(target_os = "linux") && !Path::new(&format!("/proc/{pid}")).exists() {
-        true => format!("there is no process {pid}"),
-        false => format!(
-            "process {pid} is not watched, or belongs to another user; call blockwatch::watch() in it, and run this as its user"
-        ),
-    })
+/// The stream of a process that serves none, made by watching it from outside.
+fn attach(pid: u32) -> Result<socket::Stream> {
+    let attachment = Attachment::new(pid)?;
+    let watch = |(from, to)| attachment.watch(DEFAULT_THRESHOLD, to).map(|_| from);
+    socket::Stream::pair()
+        .and_then(watch)
+        .map_err(Error::while_trying(format!("watch process {pid}")))
 }
 
 fn connect(pid: u32) -> Option<socket::Stream> {

@@ -1,5 +1,7 @@
 //! Turns addresses into frames: functions, files and lines, and whose code they are.
 
+#[cfg(feature = "cli")]
+pub(crate) mod files;
 mod frames;
 #[cfg(feature = "cli")]
 pub(crate) mod outside;

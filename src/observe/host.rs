@@ -16,7 +16,7 @@ const NOTABLE_MS: Ms = 250.0;
 const NOTABLE_STOP_MS: Ms = 40.0;
 const WINDOW_MS: Ms = 1000.0;
 
-pub(super) struct HostClock {
+pub(crate) struct HostClock {
     process: Option<Process>,
     woke_at: Ms,
     due_at: Option<Ms>,

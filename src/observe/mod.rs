@@ -10,7 +10,7 @@ mod census;
 mod driver;
 pub(crate) mod episode;
 pub(crate) mod eyes;
-mod host;
+pub(crate) mod host;
 mod jobs;
 mod lane;
 mod pools;

@@ -25,12 +25,18 @@ impl Process {
         Err(io::Error::other("looking at threads takes Linux on x86_64 or aarch64"))
     }
 
+    pub fn other(_: u32) -> io::Result<Self> {
+        Self::own()
+    }
+
     pub fn words<const N: usize>(&self, _: [u64; N]) -> Option<[u64; N]> {
         match self.0 {}
     }
 
     unreachable_methods! {
         read(u64, &mut [u8]) -> usize;
+        pid() -> u32;
+        idle_times(&[Tid]) -> Vec<(Tid, Duration)>;
         word(u64) -> Option<u64>;
         threads() -> io::Result<Vec<Tid>>;
         thread_count() -> Option<usize>;

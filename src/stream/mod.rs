@@ -97,6 +97,11 @@ impl Sessions {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Header(header) => {
+                // A process that starts to report by itself replaces what was seen from outside.
+                let latest = self.latest_of.get(&header.pid).map(|&at| &mut self.sessions[at]);
+                if let Some(session) = latest.filter(|it| it.header.attached && !header.attached) {
+                    *session = Session::new(header.clone());
+                }
                 let known = self
                     .latest_of
                     .get(&header.pid)

@@ -1,6 +1,7 @@
 //! `blockwatch run`: the CI gate around a command.
 
 mod streams;
+mod unlinked;
 
 use std::ffi::OsString;
 use std::io::BufWriter;
@@ -18,6 +19,7 @@ use crate::os::children::{self, Relay};
 use crate::service::{RUN_DIR_VARIABLE, THRESHOLD_VARIABLE};
 use crate::snapshot::Ms;
 use streams::Streams;
+use unlinked::Unlinked;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 /// A deadlock that is only suspected ends the command after this long.
@@ -49,6 +51,7 @@ pub(super) fn main(arguments: Arguments) -> Result<ExitCode> {
         Streams::new(recorder).map_err(Error::while_trying("make a temporary directory"))?;
     let mut relay = Relay::new().map_err(Error::while_trying("catch signals"))?;
     children::adopt_orphans();
+    let mut unlinked = Unlinked::new(config.budget.threshold());
     let mut child = start(&arguments, &config, &streams)?;
 
     // `None` if the command has to be ended.
@@ -61,10 +64,13 @@ pub(super) fn main(arguments: Arguments) -> Result<ExitCode> {
         if status.is_some() || streams.has_new_finding(is_fatal) {
             break status;
         }
+        unlinked.look_around(&streams);
         relay.pass_on(child.id());
         std::thread::sleep(POLL_EVERY);
     };
 
+    unlinked.finish();
+    streams.catch_up();
     let running = streams.running();
     let (mut report, recorded) = streams.finish();
     let was_watched = !report.processes.is_empty();
@@ -93,7 +99,7 @@ pub(super) fn main(arguments: Arguments) -> Result<ExitCode> {
     }))
 }
 
-const NOTHING_WATCHED: &str = "blockwatch: nothing was watched; call blockwatch::watch() in the program, or use blockwatch::test() in its tests\n";
+const NOTHING_WATCHED: &str = "blockwatch: nothing was watched; no tokio runtime ran for long enough to be seen from outside; call blockwatch::watch() in the program, or use blockwatch::test() in its tests\n";
 
 fn start(arguments: &Arguments, config: &Config, streams: &Streams) -> Result<Child> {
     let mut command = Command::new(&arguments.command[0]);

@@ -19,6 +19,8 @@ pub(super) struct Streams {
     directory: TempDir,
     seen: HashSet<OsString>,
     open: Vec<Stream>,
+    /// The processes that report by themselves.
+    linked: HashSet<u32>,
     /// The reports of the processes that have ended.
     report: Report,
     recording: Recording,
@@ -44,6 +46,7 @@ impl Streams {
             directory: tempfile::Builder::new().prefix("blockwatch-run-").tempdir()?,
             seen: HashSet::new(),
             open: Vec::new(),
+            linked: HashSet::new(),
             report: Report { format: Report::FORMAT, ..Report::default() },
             recording: Recording { recorder, current: None, written: Ok(()) },
         })
@@ -51,6 +54,10 @@ impl Streams {
 
     pub fn directory(&self) -> &Path {
         self.directory.path()
+    }
+
+    pub fn is_linked(&self, pid: u32) -> bool {
+        self.linked.contains(&pid)
     }
 
     pub fn catch_up(&mut self) {
@@ -68,7 +75,10 @@ impl Streams {
                 });
             }
         }
-        self.open.iter_mut().for_each(|stream| stream.catch_up(&mut self.recording));
+        for stream in &mut self.open {
+            stream.catch_up(&mut self.recording, &mut self.linked);
+        }
+        self.open.retain(|stream| !stream.is_superseded(&self.linked));
         for ended in self
             .open
             .extract_if(.., |stream| stream.session.as_ref().is_some_and(|session| session.ended))
@@ -111,11 +121,23 @@ impl Streams {
 }
 
 impl Stream {
-    fn catch_up(&mut self, recording: &mut Recording) {
+    /// A process may be seen from outside before it calls `watch`. Its own account replaces that.
+    fn is_superseded(&self, linked: &HashSet<u32>) -> bool {
+        let header = self.session.as_ref().map(|session| &session.header);
+        header.is_some_and(|header| header.attached && linked.contains(&header.pid))
+    }
+
+    fn catch_up(&mut self, recording: &mut Recording, linked: &mut HashSet<u32>) {
         while let Ok(Some(record)) = self.records.next() {
             if let (None, Record::Header(header)) = (&self.session, &record) {
                 self.session = Some(Session::new(header.clone()));
-                recording.current = Some(header.pid);
+                linked.extend((!header.attached).then_some(header.pid));
+                if !self.is_superseded(linked) {
+                    recording.current = Some(header.pid);
+                }
+            }
+            if self.is_superseded(linked) {
+                return;
             }
             let Some(session) = &mut self.session else { continue };
             recording.add(session.header.pid, self.records.line());

@@ -2,7 +2,9 @@
 
 mod cgroup;
 mod modules;
+mod other;
 mod own_thread;
+mod perf;
 mod process;
 mod sampler;
 mod syscall;

@@ -33,6 +33,16 @@ impl Process {
         }
     }
 
+    /// Fails with `NotFound`, or with `PermissionDenied` and the fix.
+    pub fn other(pid: u32) -> io::Result<Self> {
+        let process = Self { pid, own: false };
+        super::other::check_access(&process).map(|()| process)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
     pub(super) fn is_own(&self) -> bool {
         self.own
     }

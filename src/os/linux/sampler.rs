@@ -6,12 +6,14 @@
 //! leaves the unwinding to the watchdog.
 
 use std::cell::UnsafeCell;
+use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::AtomicU32;
 use std::{fs, io, mem, ptr};
 
+use super::perf::Event;
 use super::process::{Process, cpu_clock, read_memory, remote};
 use crate::os::{Registers, StackCopy, Tid};
 
@@ -40,9 +42,11 @@ static MAILBOXES: [Mailbox; 8] = [const {
     }
 }; 8];
 
-/// Takes samples of this process's threads.
+/// Takes samples of a process's threads.
 pub(crate) struct Sampler {
     requests: Vec<Request>,
+    /// For another process, where no timer can be set: the requests to the kernel, by key.
+    events: Option<HashMap<u64, Event>>,
 }
 
 struct Request {
@@ -55,14 +59,14 @@ struct Request {
 impl Sampler {
     pub fn new(process: Option<Process>) -> io::Result<Self> {
         if !process.is_some_and(|process| process.is_own()) {
-            return Err(io::Error::other("that takes a timer inside the process"));
+            return Ok(Self { requests: Vec::new(), events: Some(HashMap::new()) });
         }
         // From these releases on, CPU timers expire in `task_work` and not in the interrupt.
         let needed = if cfg!(target_arch = "x86_64") { [5, 15] } else { [5, 17] };
         let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
         let version = release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok());
         match version.ge(needed) {
-            true => Ok(Self { requests: Vec::new() }),
+            true => Ok(Self { requests: Vec::new(), events: None }),
             false => Err(io::Error::other(format!(
                 "before Linux {}.{} that could interrupt a system call",
                 needed[0], needed[1]
@@ -72,6 +76,10 @@ impl Sampler {
 
     /// Asks for a sample of `tid`, to be collected under `key`. `Ok(false)` means not now.
     pub fn request(&mut self, key: u64, tid: Tid) -> io::Result<bool> {
+        if let Some(events) = &mut self.events {
+            let event = if events.len() < MAILBOXES.len() { Event::open(tid)? } else { None };
+            return Ok(event.map(|event| events.insert(key, event)).is_some());
+        }
         let signal = our_signal()?;
         let unused = |mailbox: &&Mailbox| {
             !self.requests.iter().any(|request| ptr::eq(request.mailbox, *mailbox))
@@ -86,6 +94,9 @@ impl Sampler {
 
     /// The sample requested under `key`, once it has been taken.
     pub fn collect(&mut self, key: u64) -> Option<StackCopy> {
+        if let Some(events) = &mut self.events {
+            return events.get(&key)?.sample().inspect(|_| drop(events.remove(&key)));
+        }
         let mailbox = self.requests.iter().find(|request| request.key == key)?.mailbox;
         if mailbox.state.load(Acquire) != FULL {
             return None;
@@ -98,6 +109,7 @@ impl Sampler {
     }
 
     pub fn cancel(&mut self, key: u64) {
+        self.events.iter_mut().for_each(|events| drop(events.remove(&key)));
         self.requests.retain(|request| request.key != key);
     }
 }
