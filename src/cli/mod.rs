@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::findings::text::plain;
+pub use tui::{Headless, with_terminal};
 
 /// Tells you which of a tokio service's threads are stuck, for how long, on which line, and why.
 #[derive(Parser)]

@@ -1,0 +1,87 @@
+//! The TUI without a terminal or a thread, for tests and benchmarks.
+
+use std::io::{self, Read, Sink};
+
+use crossterm::event::{Event, KeyCode};
+use ratatui::backend::CrosstermBackend;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::{Terminal, TerminalOptions, Viewport};
+
+use super::history::Feed;
+use super::state::{App, Picker};
+use super::views;
+use crate::cli::source::{self, Records, Target};
+use crate::stream::{Header, Record};
+
+/// The same state and views as on a terminal, with the output thrown away.
+pub struct Headless {
+    app: App,
+    terminal: Terminal<CrosstermBackend<Sink>>,
+    records: Option<Records>,
+}
+
+impl Headless {
+    fn new(app: App, records: Option<Records>, (width, height): (u16, u16)) -> Self {
+        let options = TerminalOptions { viewport: Viewport::Fixed(Rect::new(0, 0, width, height)) };
+        let terminal = Terminal::with_options(CrosstermBackend::new(io::sink()), options);
+        Self { app, terminal: terminal.expect("a sink does not fail"), records }
+    }
+
+    /// Shows `stream` as if it came from `target`. Nothing is read until [`Self::read`].
+    pub fn showing(target: &str, stream: impl Read + Send + 'static, size: (u16, u16)) -> Self {
+        let Ok(target) = target.parse::<Target>();
+        Self::new(App::showing(Feed::new(target)), Some(source::records(stream)), size)
+    }
+
+    /// Offers these processes, each an id and a program.
+    pub fn picking(processes: &[(u32, &str)], size: (u16, u16)) -> Self {
+        let header = |&(pid, program): &(u32, &str)| Header {
+            pid,
+            program: program.into(),
+            ..Header::default()
+        };
+        Self::new(App::picking(Picker::among(processes.iter().map(header).collect())), None, size)
+    }
+
+    /// Reads this many snapshots, or to the end of the stream.
+    pub fn read(&mut self, mut snapshots: usize) {
+        let (Some(feed), Some(records)) = (&self.app.feed, &mut self.records) else { return };
+        while snapshots > 0 {
+            let Ok(Some(record)) = records.next() else { return feed.close(records) };
+            snapshots -= usize::from(matches!(record, Record::Snapshot(_)));
+            feed.take(record);
+        }
+    }
+
+    /// Presses each key, with a frame before it. `\n` is Enter, `\t` Tab and `\x1b` Esc.
+    pub fn press(&mut self, keys: &str) {
+        for key in keys.chars() {
+            self.draw();
+            let code = match key {
+                '\n' => KeyCode::Enter,
+                '\t' => KeyCode::Tab,
+                '\x1b' => KeyCode::Esc,
+                key => KeyCode::Char(key),
+            };
+            self.app.handle(&Event::Key(code.into()));
+        }
+    }
+
+    /// Makes one frame, down to its escape sequences.
+    pub fn draw(&mut self) -> &Buffer {
+        self.app.tick();
+        let drawn = self.terminal.draw(|frame| views::draw(&mut self.app, frame.buffer_mut()));
+        drawn.expect("a sink does not fail").buffer
+    }
+
+    /// Makes one frame, and returns its text.
+    pub fn text(&mut self) -> String {
+        // Frames here follow the stream and not the clock, so a slow machine is no silence.
+        self.app.feed.iter().for_each(|feed| feed.history().heard = std::time::Instant::now());
+        let buffer = self.draw();
+        let rows = buffer.content.chunks(usize::from(buffer.area.width).max(1));
+        let rows = rows.map(|row| row.iter().map(|cell| cell.symbol()).collect::<String>());
+        rows.map(|row| format!("{}\n", row.trim_end())).collect()
+    }
+}
