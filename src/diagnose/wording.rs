@@ -55,9 +55,9 @@ pub(super) fn shortest(times: impl IntoIterator<Item = Ms>) -> Ms {
     times.into_iter().reduce(Ms::min).unwrap_or(0.0)
 }
 
-/// `10 taken at src/orders.rs:41, oldest 4.2 s`, for each site and kind of holder.
+/// `10 taken at src/orders.rs:41, oldest 4.2 s`, for each site, label and kind of holder.
 pub(super) fn holder_details<'a>(holders: impl IntoIterator<Item = &'a Holder>) -> Vec<String> {
-    let groups = grouped(holders, |holder| (&holder.site, holder.state));
+    let groups = grouped(holders, |holder| (&holder.site, &holder.label, holder.state));
     details(&groups, |group| {
         let oldest = span(longest(group.iter().map(|holder| holder.age_ms)));
         let who = match (group, group[0].state) {
@@ -67,7 +67,8 @@ pub(super) fn holder_details<'a>(holders: impl IntoIterator<Item = &'a Holder>) 
             (_, HolderState::Job) => " by blocking jobs".into(),
             (_, HolderState::Thread) => " by plain threads".into(),
         };
-        format!("{} taken at {}{who}, oldest {oldest}", group.len(), group[0].site.place())
+        let label = group[0].label.as_ref().map(|name| format!(" in {name:?}")).unwrap_or_default();
+        format!("{} taken at {}{label}{who}, oldest {oldest}", group.len(), group[0].site.place())
     })
 }
 

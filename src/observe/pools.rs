@@ -225,6 +225,7 @@ impl<'a> Whereabouts<'a> {
         let waits_here = checkout.filter(|(its_pool, _)| *its_pool == pool).map(|(_, site)| site);
         Holder {
             site: holding.site.frame().unwrap_or_default(),
+            label: holding.named.get().and_then(|site| site.label.as_deref()).map(Into::into),
             age_ms: rounded((now - ms(holding.since).max(watching_since)).max(0.0)),
             state,
             task: owner.task,

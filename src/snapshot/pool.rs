@@ -57,6 +57,9 @@ impl Pool {
 pub(crate) struct Holder {
     /// Its checkout.
     pub site: Frame,
+    /// The name of the future that the checkout was made in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub age_ms: Ms,
     pub state: HolderState,
     /// The task or job that last used it.

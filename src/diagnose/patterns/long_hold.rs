@@ -42,6 +42,7 @@ fn long_hold(view: &View, pool: &Pool, holders: &[&Holder]) -> Diagnosis {
             span(pool.long_hold_ms)
         ),
         site: Some(oldest.site.clone()),
+        label: oldest.label.clone(),
         evidence,
         help: "return the connection before slow work, and look for a place where it is stored or forgotten".into(),
         notes: vec!["if holds this long are meant, raise the limit with PoolTracker::long_hold".into()],

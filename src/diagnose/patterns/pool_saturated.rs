@@ -62,9 +62,10 @@ fn saturation(view: &View, pool: &Pool) -> Option<Diagnosis> {
     evidence.extend(holder_details(&pool.holders));
 
     // The site is whoever keeps the connections, not whoever waits for them.
-    let holding = grouped(&pool.holders, |holder| &holder.site)
-        .first()
-        .map(|group| (&group[0].site, group[0].runtime));
+    let by_site = grouped(&pool.holders, |holder| &holder.site);
+    let by_label = grouped(by_site.first().into_iter().flatten(), |holder| &holder.label);
+    let most = by_label.first().map(|group| group[0]);
+    let holding = most.map(|holder| (&holder.site, holder.runtime));
     let by_time = pool.uses.iter().max_by(|one, two| one.held_ms.total_cmp(&two.held_ms));
     let blamed = holding.or(by_time.map(|seen| (&seen.site, seen.runtime)));
     let enough =
@@ -75,6 +76,7 @@ fn saturation(view: &View, pool: &Pool) -> Option<Diagnosis> {
         duration_ms: pool.queue_ms.max(past_knee.map_or(0.0, |load| load.span_ms)),
         summary,
         site: blamed.map(|(site, _)| site.clone()),
+        label: most.and_then(|holder| holder.label.clone()),
         evidence,
         help: format!(
             "hold connections for less time, or {grow} if what is behind it can take that"

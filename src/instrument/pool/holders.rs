@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::instrument::sites::SiteId;
-use crate::instrument::{shared, slot};
+use crate::instrument::shared;
+use crate::instrument::slot::{self, Wrapper};
 use crate::introspect::current_task;
 use crate::os::Tid;
 
@@ -43,6 +44,7 @@ impl Owner {
 /// One hold, as the watchdog reads it.
 pub(crate) struct Holding {
     pub site: SiteId,
+    pub named: SiteId,
     pub since: Duration,
     pub owner: Owner,
     pub wants_more_at: SiteId,
@@ -54,6 +56,8 @@ pub(super) struct Entry {
     /// `FREE`, `CLAIMED`, or else when the hold began. Written last, so it publishes the rest.
     since: AtomicU64,
     site: AtomicU32,
+    /// The named future that the checkout was made in.
+    named: AtomicU32,
     task: AtomicU64,
     /// The thread's id, shifted left to make room for `on_worker`.
     thread: AtomicU64,
@@ -119,6 +123,7 @@ impl Holders {
         })?;
         let entry = self.entry(index);
         entry.site.store(site.0, Relaxed);
+        entry.named.store(slot::with(|slot| slot.site(Wrapper::Future).0).unwrap_or(0), Relaxed);
         entry.set_owner(owner);
         entry.since.store(shared::coarse_nanos().max(CLAIMED + 1), Release);
         Some(index)
@@ -135,6 +140,7 @@ impl Holders {
             let since = Some(entry.since.load(Acquire)).filter(|&since| since > CLAIMED)?;
             Some(Holding {
                 site: SiteId(entry.site.load(Relaxed)),
+                named: SiteId(entry.named.load(Relaxed)),
                 since: Duration::from_nanos(since),
                 owner: entry.owner(),
                 wants_more_at: SiteId(entry.wants_more_at.load(Relaxed)),
