@@ -32,6 +32,7 @@ mod snapshot;
 
 mod adapters;
 mod gate;
+mod integrations;
 mod introspect;
 mod naming;
 mod os;
@@ -45,8 +46,6 @@ mod watch;
 #[doc(hidden)]
 pub mod cli;
 
-#[cfg(feature = "r2d2")]
-pub use adapters::r2d2;
 pub use findings::{
     Caller, Confidence, Finding, Kind, Link, PoolSite, PoolStats, ProcessInfo, Report,
     RuntimeStats, Severity, SiteStats, StuckThread, Violation,
@@ -57,3 +56,5 @@ pub use instrument::{
 };
 pub use snapshot::{CallStats, Frame, Origin, Percentiles};
 pub use watch::{Watch, WatchError, report, watch};
+#[allow(unused_imports, reason = "with no feature on, there is nothing in them")]
+pub use {adapters::*, integrations::*};

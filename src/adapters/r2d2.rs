@@ -1,5 +1,7 @@
 //! A tracked r2d2 pool, which diesel's is too.
 //!
+//! With the feature `diesel`, what it gives out is a diesel `Connection`.
+//!
 //! ```
 //! # fn main() -> Result<(), r2d2::Error> {
 //! # let manager = r2d2_sqlite::SqliteConnectionManager::memory();
@@ -8,22 +10,18 @@
 //! # Ok(()) }
 //! ```
 
-use std::fmt;
-use std::ops::Deref;
 use std::time::Duration;
 
 use r2d2::{Error, ManageConnection};
 
+use super::TrackedPool;
 use crate::{Held, PoolTracker};
 
-/// What [`Pool::get`] returns. It derefs to r2d2's, and so to the connection.
+/// What `Pool::get` returns. It derefs to r2d2's, and so to the connection.
 pub type PooledConnection<M> = Held<r2d2::PooledConnection<M>>;
 
-/// An [`r2d2::Pool`] whose checkouts are tracked. It derefs to that for everything else.
-pub struct Pool<M: ManageConnection> {
-    pool: r2d2::Pool<M>,
-    tracker: PoolTracker,
-}
+/// An [`r2d2::Pool`] whose checkouts are tracked.
+pub type Pool<M> = TrackedPool<r2d2::Pool<M>>;
 
 impl<M: ManageConnection> Pool<M> {
     /// Tracks `pool` under `name`, taking the size from it.
@@ -55,30 +53,5 @@ impl<M: ManageConnection> Pool<M> {
     #[track_caller]
     pub fn try_get(&self) -> Option<PooledConnection<M>> {
         self.tracker.try_checkout(|| self.pool.try_get().ok_or(())).ok()
-    }
-
-    /// The tracker, for its counts and settings.
-    pub fn tracker(&self) -> &PoolTracker {
-        &self.tracker
-    }
-}
-
-impl<M: ManageConnection> Deref for Pool<M> {
-    type Target = r2d2::Pool<M>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.pool
-    }
-}
-
-impl<M: ManageConnection> Clone for Pool<M> {
-    fn clone(&self) -> Self {
-        Self { pool: self.pool.clone(), tracker: self.tracker.clone() }
-    }
-}
-
-impl<M: ManageConnection> fmt::Debug for Pool<M> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.tracker.fmt(formatter)
     }
 }

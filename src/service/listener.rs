@@ -109,14 +109,14 @@ impl Listeners {
 }
 
 /// Someone who only called `watch()` must learn of a hang, and of nothing less.
-fn is_worth_printing(finding: &Finding) -> bool {
+pub(crate) fn is_worth_printing(finding: &Finding) -> bool {
     let lasted = if finding.confidence == Confidence::Confirmed { 1000.0 } else { 8000.0 };
     let is_hang = finding.is_deadlock() || finding.kind == Kind::ShutdownBlocked;
     is_hang && finding.ongoing && finding.duration_ms >= lasted
 }
 
 /// A hang that timeouts keep breaking and that keeps coming back is printed ever more rarely.
-fn print_once() -> Callback {
+pub(crate) fn print_once() -> Callback {
     let mut printed: HashMap<Kind, (String, u64)> = HashMap::new();
     Box::new(move |finding| {
         let last = printed.get(&finding.kind).filter(|(id, _)| *id == finding.id);

@@ -237,10 +237,17 @@ pub(crate) fn runtime_spec(
     }
 }
 
+/// The shutdown flag of each runtime that is watched.
+static FLAGS: Mutex<Vec<(Id, Arc<AtomicBool>)>> = Mutex::new(Vec::new());
+
+#[cfg(feature = "actix-web")]
+pub(crate) fn is_watched(runtime: &Handle) -> bool {
+    lock(&FLAGS).iter().any(|(id, _)| *id == runtime.id())
+}
+
 /// Tokio drops every task when it shuts down, which is the one sign of that it gives. So each
 /// watched runtime has one task that does nothing.
 fn shutdown_flag(runtime: &Handle) -> Arc<AtomicBool> {
-    static FLAGS: Mutex<Vec<(Id, Arc<AtomicBool>)>> = Mutex::new(Vec::new());
     struct Sentinel(Arc<AtomicBool>);
     impl Drop for Sentinel {
         fn drop(&mut self) {

@@ -24,6 +24,13 @@ impl<C> Held<C> {
     pub fn into_inner(this: Self) -> C {
         this.connection
     }
+
+    /// For a method that consumes the connection. It counts as held until the guard is dropped.
+    #[cfg(feature = "sqlx")]
+    pub(crate) fn into_parts(this: Self) -> (impl Send + use<C>, C) {
+        this.ticket.note_use();
+        (this.ticket, this.connection)
+    }
 }
 
 impl<C> Deref for Held<C> {

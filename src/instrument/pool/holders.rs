@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use crate::instrument::sites::SiteId;
 use crate::instrument::shared;
+use crate::instrument::sites::SiteId;
 use crate::instrument::slot::{self, Wrapper};
 use crate::introspect::current_task;
 use crate::os::Tid;
