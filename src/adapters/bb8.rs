@@ -1,7 +1,8 @@
 //! A tracked bb8 pool.
 //!
 //! ```
-//! # async fn example<M: bb8::ManageConnection>(manager: M) -> Result<(), bb8::RunError<M::Error>> {
+//! # async fn example<M: bb8::ManageConnection>(manager: M) -> Result<(), bb8::RunError<M::Error>>
+//! # where M::Error: std::error::Error {
 //! let pool = blockwatch::bb8::Pool::new("db", bb8::Pool::builder().build(manager).await?);
 //! let connection = pool.get().await?;
 //! # Ok(()) }

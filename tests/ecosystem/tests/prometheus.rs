@@ -141,17 +141,17 @@ fn series_are_bounded_and_still_add_up() {
     for (metric, total) in
         [("blockwatch_pool_size{", 600), ("blockwatch_pool_checkouts_total{", 300)]
     {
-        let page = scrape(port, |line| {
-            line.starts_with(metric)
-                && line.contains("(other)")
-                && line.ends_with(&format!(" {}", total * 2 / 3))
+        // A scrape may come in the middle of an update.
+        let values = eventually("all of the pools", || {
+            let page = get(port, "/metrics").ok()?;
+            let series = page.lines().filter(|line| line.starts_with(metric));
+            let values: Vec<u64> =
+                series.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).collect();
+            (values.iter().sum::<u64>() == total).then_some(values)
         });
-        let series = page.lines().filter(|line| line.starts_with(metric));
-        let values: Vec<u64> =
-            series.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
-        assert_eq!((values.len(), values.iter().sum()), (101, total));
-        assert!(page.contains("shop_orders_total 1"));
+        assert_eq!((values.len(), values.iter().max()), (101, Some(&(total * 2 / 3))));
     }
+    scrape(port, |line| line == "shop_orders_total 1");
 }
 
 #[test]
