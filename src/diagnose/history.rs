@@ -141,12 +141,9 @@ impl History {
             finding.count = known.finding.count.saturating_add(u64::from(!goes_on));
             if goes_on {
                 finding.started_ms = known.finding.started_ms;
-                finding.duration_ms = match finding.kind {
-                    Kind::PoolSaturated => rounded(now - finding.started_ms),
-                    Kind::Throttled if now == known.seen_ms => known.finding.duration_ms,
-                    Kind::Throttled => rounded(known.finding.duration_ms + finding.duration_ms),
-                    _ => finding.duration_ms,
-                };
+                if is_windowed {
+                    finding.duration_ms = rounded(now - finding.started_ms);
+                }
             }
             (known.finding, known.cause, known.seen_ms) = (finding, cause, now);
         }

@@ -45,16 +45,12 @@ impl Place {
     }
 
     pub(super) fn of_most_time(stall: &Stall, stacks: &Stacks) -> Self {
-        let fits = |syscall: &Option<String>| syscall.is_none() == stall.is_busy();
-        let any_fits = stall.samples.iter().any(|sample| fits(&sample.syscall));
-        let any_stack =
-            stall.samples.iter().any(|sample| sample.stack.is_some() && fits(&sample.syscall));
+        // The line that slept is not to blame for the computing, nor the other way round.
+        let fitting = || stall.samples.iter().filter(|sample| sample.syscall.is_none() == stall.is_busy());
+        let any_stack = fitting().any(|sample| sample.stack.is_some());
         // Samples that differ only below the user's line count together.
         let mut places: Vec<(Self, Ms)> = Vec::new();
-        for sample in &stall.samples {
-            if (any_fits && !fits(&sample.syscall)) || (any_stack && sample.stack.is_none()) {
-                continue;
-            }
+        for sample in fitting().filter(|sample| sample.stack.is_some() == any_stack) {
             let place = Self::new(stall, sample.stack, sample.syscall.clone(), stacks);
             match places
                 .iter_mut()

@@ -70,7 +70,7 @@ static KNOWN: [KnownWait; 27] = [
     wait(Child, "a wait for a child process", &["std::process::", "std::sys::process::"], &["wait"]),
     wait(Lock, "a DashMap shard lock", &["dashmap::", "dashmap-"], &[]),
     wait(Channel, "a channel", &["sync::mpsc::", "sync::mpmc::", "sync/mpmc/", "crossbeam_channel::", "flume::"], &[]),
-    wait(Join, "a thread join", &["JoinHandle<T>::join", "JoinInner<T>::join", "pthread_join", "thread::scoped::scope"], &[]),
+    wait(Join, "a thread join", &["JoinInner<", "Thread::join", "pthread_join", "thread::scoped::scope"], &[]),
     wait(Condvar, "a condition variable", &["Condvar", "condvar.rs", "condvar/futex.rs", "Barrier::wait", "pthread_cond_"], &[]),
     wait(Incidental, "one of tokio's own locks", &["tokio::loom::"], &[]),
     wait(Lock, "a parking_lot lock", &["parking_lot::raw_", "lock_api::"], &[]),
@@ -102,6 +102,8 @@ pub(crate) fn recognize(frames: &[Frame], syscall: Option<&str>) -> Option<&'sta
     KNOWN.iter().filter(|known| known.kind != Destructor).find(|known| {
         syscall.is_some_and(|name| known.syscalls.contains(&name))
             || called.iter().any(|frame| known.marks(frame))
+            // The resolver calls into plug-ins, which may be anyone's code.
+            || (known.kind == Dns && frames.iter().any(|frame| frame.origin == Origin::Runtime && known.marks(frame)))
     })
 }
 

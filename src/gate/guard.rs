@@ -5,7 +5,8 @@ use std::{fmt, thread};
 
 use tokio::runtime::Handle;
 
-use super::test::{CHECK_EVERY, Test, Trial, failure, start_service};
+use super::test::Test;
+use super::trial::{CHECK_EVERY, Trial, failure, start_service};
 use crate::os;
 
 /// Fails its test when it is dropped, if a budget was broken. See [`Test::guard`].

@@ -6,6 +6,7 @@ pub(crate) mod config;
 mod guard;
 pub(crate) mod judge;
 mod test;
+mod trial;
 
 pub use guard::TestGuard;
 pub use test::{Test, test};

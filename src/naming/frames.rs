@@ -1,5 +1,6 @@
 //! Makes a tidy frame of what debug info says, and decides whose code it is.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -71,7 +72,8 @@ impl Program {
     }
 
     pub fn frame(&self, symbol: &Symbol) -> Frame {
-        let function = symbol.function.as_deref().map(without_closures);
+        let function = symbol.function.as_deref().map(without_closures).map(without_brackets);
+        let function = function.as_deref();
         let path = symbol.path.as_deref().map(|path| path.replace('\\', "/"));
         let origin = self.origin(function.unwrap_or(""), path.as_deref());
         let (root, file) = match path.as_deref() {
@@ -157,6 +159,15 @@ fn without_closures(mut function: &str) -> &str {
         function = outer;
     }
     function
+}
+
+/// `<Type>::method`, as the newer symbol mangling has it, reads `Type::method` in the older.
+fn without_brackets(function: &str) -> Cow<'_, str> {
+    let parts = function.strip_prefix('<').and_then(|rest| rest.rsplit_once(">::"));
+    match parts.filter(|(owner, method)| !owner.contains(" as ") && !method.starts_with('<')) {
+        Some((owner, method)) => format!("{owner}::{method}").into(),
+        None => function.into(),
+    }
 }
 
 fn in_std(path: &str) -> Option<&str> {

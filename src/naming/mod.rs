@@ -64,7 +64,9 @@ impl Names {
         let in_task = &frames[..outermost_poll.unwrap_or(frames.len())];
         let from = in_task.iter().position(is_user).unwrap_or(in_task.len());
         let is_executor = |frame: &Frame| {
-            frame.is_in_tokio("runtime::task") || frame.is_in_tokio("runtime::scheduler")
+            ["runtime::task", "runtime::scheduler", "runtime::blocking::task"]
+                .iter()
+                .any(|module| frame.is_in_tokio(module))
         };
         let end =
             frames[from..].iter().position(is_executor).map_or(frames.len(), |more| from + more);

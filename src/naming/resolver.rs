@@ -53,9 +53,21 @@ fn serve(
         receiver.try_recv().inspect_err(|_| *requests = None)
     };
     while let Ok(addresses) = receiver.recv_timeout(LINGER).or_else(last_call) {
+        wait_for_a_descriptor();
         reply(addresses.into_iter().map(|address| (address, symbols_at(address))).collect());
     }
     backtrace::clear_symbol_cache();
+}
+
+/// Without one, debug info cannot be opened, and the addresses would stay nameless for good.
+fn wait_for_a_descriptor() {
+    /// `EMFILE`, on every Unix.
+    const TOO_MANY_OPEN_FILES: i32 = 24;
+    let is_out = || {
+        std::fs::File::open("/")
+            .is_err_and(|error| error.raw_os_error() == Some(TOO_MANY_OPEN_FILES))
+    };
+    (0..100).take_while(|_| is_out()).for_each(|_| std::thread::sleep(Duration::from_millis(100)));
 }
 
 fn symbols_at(address: u64) -> Vec<Symbol> {

@@ -32,6 +32,8 @@ pub(crate) struct Episode {
     pub asleep: Option<Sleep>,
     pub awaits_sample: bool,
     pub strands_task: bool,
+    /// Some of its sleep was only inferred from a CPU clock that stood still.
+    pub inferred: bool,
     /// Whether it has been in a snapshot.
     pub published: bool,
     wrappers: Wrappers,
@@ -40,6 +42,7 @@ pub(crate) struct Episode {
     sampled: (Ms, Ms),
 }
 
+#[derive(Clone)]
 pub(crate) struct Sleep {
     pub call: Option<Syscall>,
     pub stack: Option<Addresses>,
@@ -70,6 +73,7 @@ impl Episode {
             asleep: None,
             awaits_sample: false,
             strands_task: false,
+            inferred: false,
             published: false,
             wrappers: Wrappers::default(),
             samples: Vec::new(),
@@ -90,6 +94,11 @@ impl Episode {
         if self.thread_name.is_none() && !slot.thread_name.is_empty() {
             self.thread_name = Some(slot.thread_name.clone());
         }
+    }
+
+    /// The pool that the thread is checking out of.
+    pub fn pool(&self) -> Option<u32> {
+        self.wrappers.checkout.map(|(pool, _)| pool)
     }
 
     pub fn unsampled_computing(&self) -> Ms {
@@ -168,7 +177,7 @@ impl Episode {
             slept_ms: rounded(self.account.slept),
             computed_ms: rounded(self.account.computed),
             ended,
-            inferred: self.account.last().cpu.is_none(),
+            inferred: self.inferred || self.account.last().cpu.is_none(),
             label: wrappers.labelled.get().and_then(|site| site.label.as_deref()).map(Into::into),
             wrapped_at: wrappers.innermost.frame(),
             checkout: checkout

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::account::{Activity, Lost, Reading};
 use super::episode::{Addresses, Episode, Sighting, Sleep};
 use crate::instrument::shared;
-use crate::os::{self, Process, Registers, Sampler, ThreadState, Tid, Unwinder};
+use crate::os::{self, Process, Registers, Sampler, Syscall, ThreadState, Tid, Unwinder};
 use crate::snapshot::{Ms, ms};
 
 /// The share of one core that looking may take in the long run, and how much it may save up.
@@ -79,7 +79,8 @@ impl Eyes {
         affordable
     }
 
-    fn start_spending(&mut self) {
+    /// From here to the end of the tick, the watchdog's time counts against its share.
+    pub fn start_spending(&mut self) {
         if self.spending_since.is_none() {
             self.spending_since = os::own_cpu_time().map(ms);
         }
@@ -126,44 +127,9 @@ impl Eyes {
             episode.sample_sleep();
             return true;
         };
-        let last = *episode.account.last();
-        let unmoved = episode.asleep.is_some() && reading.cpu == last.cpu;
-        let wants_stack = episode.account.total() + (reading.at - last.at) >= stacks_after;
-        let has_stack =
-            unmoved && episode.asleep.as_ref().is_some_and(|sleep| sleep.stack.is_some());
-
-        let mut sleep = None;
-        if unmoved && (has_stack || !wants_stack) && episode.account.still > LONG_SLEEP_MS {
-            reading = Reading { at: reading.at, lost: reading.lost, ..last };
-            sleep = episode.asleep.take();
-        } else if let Some(ThreadState::Asleep(call)) = process.state(tid) {
-            // Read after the state, so that both take in everything up to this sleep.
-            reading.cpu_wait = process.cpu_wait(tid).map(ms);
-            reading.cpu = self.clocks(Some(tid)).cpu;
-            reading.activity = match &call {
-                Some(call) if call.is_futex() => Activity::AwaitingThread,
-                _ => Activity::Asleep,
-            };
-            let stack = match &call {
-                _ if has_stack && reading.cpu == last.cpu => {
-                    episode.asleep.take().and_then(|s| s.stack)
-                }
-                Some(call) if wants_stack => self.stack_of_sleeper(tid, call.registers),
-                Some(_) => None,
-                None => {
-                    self.notice_withheld_syscall(process, tid);
-                    None
-                }
-            };
-            let is_new = !unmoved && wants_stack;
-            if is_new && process.coarse_state(tid) == Some(ThreadState::Stopped) {
-                reading.activity = Activity::Stopped;
-            } else {
-                sleep = Some(Sleep { call, stack });
-            }
-        } else {
-            reading.cpu_wait = process.cpu_wait(tid).map(ms);
-        }
+        let elapsed = reading.at - episode.account.last().at;
+        let wants_stack = episode.account.total() + elapsed >= stacks_after;
+        let sleep = self.examine(process, tid, episode, &mut reading, wants_stack);
         let sample = episode.awaits_sample.then(|| self.collect_sample(episode)).flatten();
 
         if reading.cpu.is_none() || !is_same_poll() {
@@ -180,6 +146,54 @@ impl Eyes {
         }
         self.request_sample(episode, tid, stacks_after);
         true
+    }
+
+    /// Completes `reading`, and returns what the thread sleeps in, if it does.
+    fn examine(
+        &mut self,
+        process: Process,
+        tid: Tid,
+        episode: &mut Episode,
+        reading: &mut Reading,
+        wants_stack: bool,
+    ) -> Option<Sleep> {
+        let last = *episode.account.last();
+        let has_run = reading.cpu != last.cpu;
+        let known = episode
+            .asleep
+            .clone()
+            .filter(|sleep| !has_run && (sleep.stack.is_some() || !wants_stack));
+        if known.is_some() && episode.account.still > LONG_SLEEP_MS {
+            *reading = Reading { at: reading.at, lost: reading.lost, ..last };
+            return known;
+        }
+        let state = process.state(tid);
+        // Read after the state, so that both take in everything up to a sleep.
+        reading.cpu_wait = process.cpu_wait(tid).map(ms);
+        let call = match state {
+            Some(ThreadState::Asleep(call)) => call,
+            // With no free descriptor to read the state with, a CPU clock at rest has to do.
+            None if !has_run => {
+                (reading.activity, episode.inferred) = (Activity::AwaitingThread, true);
+                return known.or(Some(Sleep { call: None, stack: None }));
+            }
+            _ => return None,
+        };
+        reading.cpu = self.clocks(Some(tid)).cpu;
+        let awaits_thread = call.as_ref().is_some_and(Syscall::is_futex);
+        reading.activity = if awaits_thread { Activity::AwaitingThread } else { Activity::Asleep };
+        if let Some(known) = known.filter(|_| reading.cpu == last.cpu) {
+            return Some(Sleep { call, ..known });
+        }
+        if wants_stack && process.coarse_state(tid) == Some(ThreadState::Stopped) {
+            reading.activity = Activity::Stopped;
+            return None;
+        }
+        if call.is_none() {
+            self.notice_withheld_syscall(process, tid);
+        }
+        let start = call.as_ref().map(|call| call.registers).filter(|_| wants_stack);
+        Some(Sleep { stack: start.and_then(|start| self.stack_of_sleeper(tid, start)), call })
     }
 
     fn notice_withheld_syscall(&mut self, process: Process, tid: Tid) {

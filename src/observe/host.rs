@@ -48,13 +48,6 @@ impl HostClock {
         }
     }
 
-    /// After a time in which the watchdog was not meant to wake.
-    pub fn restart(&mut self) {
-        self.due_at = None;
-        self.window.clear();
-        self.wake(true);
-    }
-
     pub fn will_sleep(&mut self, sleep: Duration) {
         self.due_at = Some(self.woke_at + ms(sleep));
     }
@@ -109,9 +102,10 @@ impl HostClock {
         }
         self.window.push_back((now, self.totals));
         let (start, before) = self.window[0];
-        let share = |part: fn(&Totals) -> Ms| {
+        // One hiccup is a large share of a short time, but a quota is a quota from its first period.
+        let share = |part: fn(&Totals) -> Ms, at_least: Ms| {
             rounded(
-                ((part(&self.totals) - part(&before)) / (now - start).max(100.0)).clamp(0.0, 1.0),
+                ((part(&self.totals) - part(&before)) / (now - start).max(at_least)).clamp(0.0, 1.0),
             )
         };
         let sum = |totals: Totals| totals.quota.max(totals.crowded) + totals.stopped;
@@ -119,9 +113,9 @@ impl HostClock {
             (sum(self.totals) - sum(last)).clamp(0.0, (now - at).max(0.0))
         });
         Host {
-            quota_share: share(|totals| totals.quota),
-            stopped_share: share(|totals| totals.stopped),
-            crowded_share: share(|totals| totals.crowded),
+            quota_share: share(|totals| totals.quota, 100.0),
+            stopped_share: share(|totals| totals.stopped, WINDOW_MS),
+            crowded_share: share(|totals| totals.crowded, WINDOW_MS),
             lost_ms: rounded(lost),
         }
     }

@@ -10,9 +10,11 @@ mod census;
 mod driver;
 pub(crate) mod episode;
 pub(crate) mod eyes;
+mod holders;
 pub(crate) mod host;
 mod jobs;
 mod lane;
+mod moved;
 mod pools;
 mod runtime;
 pub(crate) mod stack_table;
@@ -65,7 +67,7 @@ impl Watchdog {
             census: Census::new(sight),
             stacks: StackTable::default(),
             runtimes: Vec::new(),
-            pools: pools::Pools::default(),
+            pools: pools::Pools::new(ms(shared::now())),
             calls: calls::Calls::default(),
             host: host::HostClock::new(sight.process),
             bystanders: bystanders::Cache::default(),
@@ -79,10 +81,6 @@ impl Watchdog {
 
     /// Watching a runtime again only tightens what was asked before.
     pub fn watch(&mut self, spec: RuntimeSpec) {
-        if self.runtimes.is_empty() {
-            self.host.restart();
-            self.pools.restart(ms(shared::now()));
-        }
         match self.runtimes.iter_mut().find(|runtime| runtime.id() == spec.id()) {
             Some(runtime) => runtime.tighten(spec),
             None => {
@@ -109,19 +107,19 @@ impl Watchdog {
         shared::set_attention(attention);
     }
 
-    /// One tick. Returns how long to sleep before the next; `None` if nothing is watched.
-    pub fn tick(&mut self) -> Option<Duration> {
+    /// One tick. Returns how long to sleep before the next.
+    pub fn tick(&mut self) -> Duration {
         let awake = self.runtimes.iter().any(WatchedRuntime::has_episodes);
         let now = self.host.wake(awake);
         self.eyes.begin_tick(now, self.host.lost());
-        let mut sleep = SURVEY_MS;
+        let mut sleep = CALM_MS / 2.0;
         for runtime in &mut self.runtimes {
             sleep = sleep.min(runtime.tick(now, &mut self.eyes, &mut self.census));
         }
         self.eyes.end_tick();
         let sleep = Duration::from_secs_f64(sleep / 1000.0);
         self.host.will_sleep(sleep);
-        (!self.runtimes.is_empty()).then_some(sleep)
+        sleep
     }
 
     /// A snapshot, if one is due. `viewed` says that someone is looking at the process live.
@@ -162,7 +160,7 @@ impl Watchdog {
         let Self { eyes, census, stacks, runtimes, .. } = self;
         let mut snapshot = Snapshot {
             at_ms: rounded(now),
-            pools: self.pools.snapshot(now, census, runtimes),
+            pools: self.pools.snapshot(now, census, runtimes, eyes.process()),
             calls: self.calls.changed(),
             host: self.host.snapshot(now),
             notices: eyes.notices.clone(),

@@ -1,24 +1,28 @@
-//! Reads the tracked pools: their counts, their load, and what each holder is doing.
+//! Reads the tracked pools: their counts, their load and their holders.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::census::Census;
+use super::holders::Whereabouts;
+use super::moved::Moved;
 use super::runtime::WatchedRuntime;
 use crate::instrument::PoolCounts;
-use crate::instrument::pool::{self, Holding, NEW_POOLS, Usage};
-use crate::os::Tid;
-use crate::snapshot::{Durations, Holder, HolderState, Load, Ms, Pool, PoolUse, ms, rounded};
+use crate::instrument::pool::{self, NEW_POOLS, Usage};
+use crate::os::Process;
+use crate::snapshot::{Durations, Holder, Load, Ms, Pool, PoolUse, ms, rounded};
 
 /// Pools past this many are still counted, and not reported.
 const MAX_POOLS: usize = 512;
 /// The load is that of the last `PERIODS` periods.
 const PERIOD_MS: Ms = 1000.0;
 const PERIODS: usize = 3;
+/// A hold as old as this, that workers wait for, is looked for on the other threads.
+const MOVED_AFTER_MS: Ms = 15.0;
 
-#[derive(Default)]
 pub(super) struct Pools {
     tracked: Vec<Tracked>,
+    moved: Moved,
     /// Holds that began before this were not stamped with the time.
     watching_since: Ms,
 }
@@ -43,8 +47,8 @@ struct Period {
 }
 
 impl Pools {
-    pub fn restart(&mut self, now: Ms) {
-        self.watching_since = now;
+    pub fn new(now: Ms) -> Self {
+        Self { tracked: Vec::new(), moved: Moved::default(), watching_since: now }
     }
 
     /// Returns whether anyone waits for a pool, or one has gone and is still to be reported.
@@ -64,11 +68,34 @@ impl Pools {
         self.tracked.iter().any(|tracked| is_queueing(tracked) || tracked.is_gone())
     }
 
-    pub fn snapshot(&mut self, now: Ms, census: &Census, runtimes: &[WatchedRuntime]) -> Vec<Pool> {
+    pub fn snapshot(
+        &mut self,
+        now: Ms,
+        census: &Census,
+        runtimes: &[WatchedRuntime],
+        process: Option<Process>,
+    ) -> Vec<Pool> {
         if self.tracked.is_empty() {
             return Vec::new();
         }
-        let whereabouts = Whereabouts::new(census, runtimes);
+        let is_worker = |tid| {
+            runtimes.iter().flat_map(WatchedRuntime::worker_threads).any(|worker| worker == tid)
+        };
+        let awaited: Vec<u32> = runtimes.iter().flat_map(WatchedRuntime::stuck_checkouts).collect();
+        let ledgers = self
+            .tracked
+            .iter()
+            .map(|tracked| tracked.pool.ledger())
+            .filter(|pool| awaited.contains(&pool.id));
+        let of_tasks = ledgers
+            .flat_map(|ledger| ledger.holders.list())
+            .filter(|holding| holding.owner.on_worker);
+        let marks = of_tasks
+            .filter(|holding| now - ms(holding.since) >= MOVED_AFTER_MS)
+            .map(|holding| holding.mark);
+        self.moved.search(now, marks.collect(), process, census, is_worker);
+
+        let whereabouts = Whereabouts::new(census, runtimes, &self.moved);
         let describe = |tracked: &Tracked| {
             let id = tracked.pool.ledger().id;
             let holder = |holding| whereabouts.holder(id, &holding, now, self.watching_since);
@@ -165,77 +192,6 @@ impl Tracked {
             holders,
             load: self.load(now),
             uses: self.uses.iter().map(seen).collect(),
-        }
-    }
-}
-
-/// Where each task is at this moment, and which runtime each thread serves.
-struct Whereabouts<'a> {
-    census: &'a Census,
-    polled: Vec<(Option<u64>, Tid)>,
-    /// Blocking jobs, and tasks in `block_in_place`.
-    jobs: HashMap<u64, Tid>,
-    runtime_of: HashMap<Tid, u64>,
-}
-
-impl<'a> Whereabouts<'a> {
-    fn new(census: &'a Census, runtimes: &[WatchedRuntime]) -> Self {
-        let polls = runtimes.iter().flat_map(WatchedRuntime::polls);
-        let mut found = Self {
-            census,
-            polled: polls.filter_map(|seen| Some((seen.poll.task, seen.thread?))).collect(),
-            jobs: HashMap::new(),
-            runtime_of: census
-                .slots()
-                .map(|slot| (slot.tid, slot.seat().0))
-                .filter(|(_, id)| *id != 0)
-                .collect(),
-        };
-        for (&tid, thread) in &census.threads {
-            found.jobs.extend(thread.context.task.map(|task| (task, tid)));
-            let serves =
-                |runtime: &&WatchedRuntime| runtime.address() == Some(thread.context.runtime);
-            found
-                .runtime_of
-                .extend(runtimes.iter().find(serves).map(|runtime| (tid, runtime.id())));
-        }
-        for runtime in runtimes {
-            found.runtime_of.extend(runtime.worker_threads().map(|tid| (tid, runtime.id())));
-        }
-        found
-    }
-
-    fn holder(&self, pool: u32, holding: &Holding, now: Ms, watching_since: Ms) -> Holder {
-        let owner = holding.owner;
-        let is_owner = |&&(task, tid): &&(Option<u64>, Tid)| {
-            task == owner.task && (task.is_some() || tid == owner.thread)
-        };
-        let in_job = owner.task.and_then(|task| self.jobs.get(&task));
-        let (state, thread) = match (self.polled.iter().find(is_owner), in_job) {
-            (Some(&(_, tid)), _) => (HolderState::Running, tid),
-            (None, Some(&tid)) => (HolderState::Job, tid),
-            _ if owner.on_worker => (HolderState::Suspended, owner.thread),
-            _ if owner.task.is_none() => (HolderState::Thread, owner.thread),
-            _ if self.census.tokio.is_none() => (HolderState::Job, owner.thread),
-            _ => (HolderState::HandedBack, owner.thread),
-        };
-        let is_on_thread = !matches!(state, HolderState::Suspended | HolderState::HandedBack);
-        let checkout =
-            self.census.slot(thread).filter(|_| is_on_thread).and_then(|slot| slot.checkout());
-        let waits_here = checkout.filter(|(its_pool, _)| *its_pool == pool).map(|(_, site)| site);
-        Holder {
-            site: holding.site.frame().unwrap_or_default(),
-            label: holding.named.get().and_then(|site| site.label.as_deref()).map(Into::into),
-            age_ms: rounded((now - ms(holding.since).max(watching_since)).max(0.0)),
-            state,
-            task: owner.task,
-            thread,
-            thread_name: (state == HolderState::Thread)
-                .then(|| self.census.thread_name(thread))
-                .flatten()
-                .unwrap_or_default(),
-            runtime: self.runtime_of.get(&thread).copied(),
-            wants_more_at: waits_here.unwrap_or(holding.wants_more_at).frame(),
         }
     }
 }

@@ -42,15 +42,11 @@ fn run(mut watchdog: Watchdog, inbox: &Receiver<Command>, events: &Sender<Event>
         let _ = events.send(Event::Observed(Box::new(observed)));
     };
     let is_viewed = || gauges.viewers.load(Relaxed) > 0;
-    let mut sleep = None;
+    let mut sleep = watchdog.tick();
     loop {
-        let command = match sleep {
-            Some(sleep) => inbox.recv_timeout(sleep),
-            None => inbox.recv().map_err(RecvTimeoutError::from),
-        };
         let mut after_snapshot = None;
         let mut _watching = None;
-        match command {
+        match inbox.recv_timeout(sleep) {
             Ok(Command::Watch(spec, done)) => {
                 watchdog.watch(*spec);
                 _watching = Some(done);

@@ -6,6 +6,8 @@
 mod reader;
 mod recorder;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

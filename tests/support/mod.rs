@@ -5,6 +5,9 @@
 
 #![allow(dead_code, reason = "each test file uses a part of this")]
 
+#[cfg(feature = "r2d2")]
+pub mod pool;
+
 use std::io::{self, BufRead, BufReader, Write};
 use std::panic::Location;
 use std::path::{Path, PathBuf};
@@ -18,7 +21,7 @@ use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
 const IN_PROGRAM: &str = "IN_TEST_PROGRAM";
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -58,7 +61,27 @@ pub fn program_line(program: impl FnOnce()) -> (Vec<String>, (&'static str, &'st
     (line.collect(), (IN_PROGRAM, "1"))
 }
 
+/// Runs `program`, and then keeps the process alive until its standard input is closed.
+pub fn serve(program: impl FnOnce()) {
+    // Named so that it does not count as a thread that could end a deadlock.
+    thread::Builder::new().name("blockwatch-cues".into()).spawn(take_cues).unwrap();
+    let give_up = || {
+        thread::sleep(PATIENCE * 3 / 2);
+        std::process::exit(3);
+    };
+    thread::Builder::new().name("blockwatch-limit".into()).spawn(give_up).unwrap();
+    program();
+    loop {
+        thread::park();
+    }
+}
+
+pub fn is_root() -> bool {
+    Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n")
+}
+
 pub struct Program {
+    sockets: PathBuf,
     child: Child,
     stdout: BufReader<ChildStdout>,
     /// Holds its socket and its standard error, and whatever else a test puts there.
@@ -72,15 +95,7 @@ impl Program {
     }
 
     pub fn start_with(program: impl FnOnce(), adjust: impl FnOnce(&mut Command)) -> Self {
-        let (line, (name, value)) = program_line(|| {
-            // Named so that it does not count as a thread that could end a deadlock.
-            let cues = thread::Builder::new().name("blockwatch-cues".into());
-            cues.spawn(take_cues).unwrap();
-            program();
-            loop {
-                thread::park();
-            }
-        });
+        let (line, (name, value)) = program_line(|| serve(program));
         let mut command = Command::new(&line[0]);
         command.args(&line[1..]).env(name, value);
         adjust(&mut command);
@@ -89,13 +104,15 @@ impl Program {
 
     pub fn spawn(mut command: Command) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        if !command.get_envs().any(|(name, _)| name == "BLOCKWATCH_DIR") {
-            command.env("BLOCKWATCH_DIR", directory.path().join("sockets"));
-        }
+        let chosen = command.get_envs().find(|(name, _)| *name == "BLOCKWATCH_DIR");
+        let sockets = chosen
+            .and_then(|(_, path)| path)
+            .map_or_else(|| directory.path().join("sockets"), PathBuf::from);
+        command.env("BLOCKWATCH_DIR", &sockets);
         let stderr = fs::File::create(directory.path().join("stderr")).unwrap();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr);
         let mut child = command.spawn().unwrap();
-        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child, directory }
+        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child, directory, sockets }
     }
 
     pub fn pid(&self) -> u32 {
@@ -107,7 +124,7 @@ impl Program {
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.path("sockets").join(format!("{}.sock", self.pid()))
+        self.sockets.join(format!("{}.sock", self.pid()))
     }
 
     pub fn stderr(&self) -> String {
@@ -117,7 +134,7 @@ impl Program {
     /// The binary, set to find this program.
     pub fn blockwatch(&self) -> Command {
         let mut command = blockwatch();
-        command.env("BLOCKWATCH_DIR", self.path("sockets"));
+        command.env("BLOCKWATCH_DIR", &self.sockets);
         command
     }
 
@@ -164,6 +181,11 @@ impl Program {
 
     /// Waits for the program to [`say`] something that starts with `word`, and returns the rest.
     pub fn hear(&mut self, word: &str) -> String {
+        self.printed(&format!("said: {word}"))
+    }
+
+    /// Waits for a line of its output that starts with `word`, and returns the rest.
+    pub fn printed(&mut self, word: &str) -> String {
         let mut lines = (&mut self.stdout).lines().map_while(Result::ok);
         let heard = lines.find_map(|line| Some(line.strip_prefix(word)?.trim().to_owned()));
         heard.unwrap_or_else(|| {
@@ -220,12 +242,17 @@ fn take_cues() {
 
 /// In a program: blocks until the test calls [`Program::cue`].
 pub fn await_cue() {
-    *CUES.1.wait_while(CUES.0.lock().unwrap(), |cues| *cues == 0).unwrap() -= 1;
+    // With a timeout, because a wait without one that no thread can end would be a deadlock.
+    *CUES
+        .1
+        .wait_timeout_while(CUES.0.lock().unwrap(), PATIENCE * 2, |cues| *cues == 0)
+        .unwrap()
+        .0 -= 1;
 }
 
 /// In a program: tells the test something.
 pub fn say(line: impl std::fmt::Display) {
-    println!("\n{line}");
+    println!("\nsaid: {line}");
 }
 
 /// A watched runtime that is never dropped. With no workers, it is a current-thread one.
@@ -256,6 +283,7 @@ pub fn cpu_time() -> Duration {
 
 /// Computes for this long, in a dependency's code, so that the caller's line is the site.
 #[macro_export]
+#[collapse_debuginfo(yes)]
 macro_rules! compute {
     ($time:expr) => {{
         let until = $crate::support::cpu_time() + $time;

@@ -63,7 +63,7 @@ fn in_runtime(view: &View, runtime: &Runtime) -> Option<Diagnosis> {
         None => lock_holder(cause, &groups).map(|oldest| {
             let (what, site) = (oldest.place.what(), place_of(oldest.place.site.as_ref()));
             evidence.push(format!("the oldest job, in {what} at {site}, probably holds the lock"));
-            stuck.insert(0, oldest.clone());
+            stuck.push(oldest.clone());
             format!("the oldest job, at {site}")
         }),
     };
@@ -121,9 +121,9 @@ fn slow_pool(pool: &Pool, evidence: &mut Vec<String>) -> String {
 fn lock_holder<'a>(waiters: &[Stuck], groups: &'a [Vec<Stuck<'a>>]) -> Option<&'a Stuck<'a>> {
     let others =
         groups.iter().map(|group| &group[0]).filter(|job| job.place.site != waiters[0].place.site);
-    let oldest = others.min_by(|one, two| one.stall.started_ms.total_cmp(&two.stall.started_ms))?;
+    let oldest = others.min_by_key(|job| job.seniority())?;
     let is_lock = waiters[0].place.kind() == Some(WaitKind::Lock);
-    (is_lock && oldest.stall.started_ms <= waiters[0].stall.started_ms).then_some(oldest)
+    (is_lock && oldest.seniority() <= waiters[0].seniority()).then_some(oldest)
 }
 
 fn victims(view: &View, runtime: &Runtime, evidence: &mut Vec<String>) -> String {

@@ -87,6 +87,13 @@ struct Stuck<'a> {
     place: Place,
 }
 
+impl Stuck<'_> {
+    /// Lower is older. A job's id is exact where it is known; when it was first seen is not.
+    fn seniority(&self) -> (Option<u64>, u64) {
+        (self.stall.task, (self.stall.started_ms / 100.0) as u64)
+    }
+}
+
 /// Grouped by what they are in, the largest group first and the oldest first within each.
 fn by_place<'a>(view: &View, stalls: impl Iterator<Item = &'a Stall>) -> Vec<Vec<Stuck<'a>>> {
     let mut stalls: Vec<&Stall> = stalls.collect();

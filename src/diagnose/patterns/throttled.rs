@@ -29,7 +29,7 @@ pub(super) fn find(view: &View) -> Vec<Diagnosis> {
         )
     };
     vec![Diagnosis::new(Finding {
-        duration_ms: host.lost_ms,
+        duration_ms: host.lost_ms.max(share * 1000.0),
         summary: format!("{what} for {:.0}% of the time", share * 100.0),
         evidence: vec![
             "this makes polls and checkouts look slow, and is not counted against any line or pool"

@@ -1,5 +1,6 @@
 //! Who holds each of a pool's connections: a fixed table that needs no lock.
 
+use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -41,8 +42,35 @@ impl Owner {
     }
 }
 
+/// Leads a hold to its entry, and tells it from every other hold and from other words in memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark(NonZeroU64);
+
+impl Mark {
+    const TAG: NonZeroU64 = NonZeroU64::new(0xb1 << 56).unwrap();
+    const INDEXES: u64 = 2 * MAX_LISTED as u64;
+
+    /// Adds the entry's address to its last mark, so that no two entries run through the same ones.
+    #[inline]
+    fn after(entry: &Entry, index: usize) -> Self {
+        let serial =
+            (entry.mark.load(Relaxed) / Self::INDEXES) + std::ptr::from_ref(entry) as u64 / 64;
+        Self(Self::TAG | ((serial.wrapping_mul(Self::INDEXES) | index as u64) & (u64::MAX >> 8)))
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        (self.0.get() % Self::INDEXES) as usize
+    }
+
+    pub fn could_be(word: u64) -> bool {
+        word >> 56 == Self::TAG.get() >> 56
+    }
+}
+
 /// One hold, as the watchdog reads it.
 pub(crate) struct Holding {
+    pub mark: u64,
     pub site: SiteId,
     pub named: SiteId,
     pub since: Duration,
@@ -58,6 +86,7 @@ pub(super) struct Entry {
     site: AtomicU32,
     /// The named future that the checkout was made in.
     named: AtomicU32,
+    mark: AtomicU64,
     task: AtomicU64,
     /// The thread's id, shifted left to make room for `on_worker`.
     thread: AtomicU64,
@@ -115,7 +144,7 @@ impl Holders {
 
     /// Lists a hold, trying the entries from `hint` on.
     #[inline]
-    pub(super) fn claim(&self, hint: usize, site: SiteId, owner: Owner) -> Option<usize> {
+    pub(super) fn claim(&self, hint: usize, site: SiteId, owner: Owner) -> Option<Mark> {
         let index = (hint..hint + self.patience).find(|&index| {
             let since = &self.entry(index).since;
             since.load(Relaxed) == FREE
@@ -125,8 +154,10 @@ impl Holders {
         entry.site.store(site.0, Relaxed);
         entry.named.store(slot::with(|slot| slot.site(Wrapper::Future).0).unwrap_or(0), Relaxed);
         entry.set_owner(owner);
+        let mark = Mark::after(entry, index & (self.entries.len() - 1));
+        entry.mark.store(mark.0.get(), Relaxed);
         entry.since.store(shared::coarse_nanos().max(CLAIMED + 1), Release);
-        Some(index)
+        Some(mark)
     }
 
     pub(super) fn owned_by(&self, owner: Owner) -> impl Iterator<Item = &Entry> {
@@ -139,6 +170,7 @@ impl Holders {
         self.entries.iter().filter_map(|entry| {
             let since = Some(entry.since.load(Acquire)).filter(|&since| since > CLAIMED)?;
             Some(Holding {
+                mark: entry.mark.load(Relaxed),
                 site: SiteId(entry.site.load(Relaxed)),
                 named: SiteId(entry.named.load(Relaxed)),
                 since: Duration::from_nanos(since),

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use held::Held;
-pub(crate) use holders::Holding;
+pub(crate) use holders::{Holding, Mark, Owner};
 pub use ledger::PoolCounts;
 pub(crate) use ledger::{NEW_POOLS, Pool};
 pub(crate) use notes::Usage;

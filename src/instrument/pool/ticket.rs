@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::gates;
 use super::held::Held;
-use super::holders::Owner;
+use super::holders::{Entry, Mark, Owner};
 use super::ledger::{Pool, Shard};
 use super::notes::Usage;
 use super::timing::Timing;
@@ -73,8 +73,8 @@ impl<'a> Waiting<'a> {
         if let Some(timing) = &mut timing {
             timing.end_wait();
         }
-        let entry = self.shard.ledger.holders.claim(owner.thread as usize, self.site, owner);
-        let ticket = Ticket { shard: self.shard.clone(), site: self.site, entry, timing };
+        let mark = self.shard.ledger.holders.claim(owner.thread as usize, self.site, owner);
+        let ticket = Ticket { shard: self.shard.clone(), site: self.site, mark, timing };
         Ok(Held::new(ticket, connection))
     }
 }
@@ -102,15 +102,20 @@ impl Drop for Waiting<'_> {
 pub(super) struct Ticket {
     shard: Arc<Shard>,
     site: SiteId,
-    entry: Option<usize>,
+    mark: Option<Mark>,
     timing: Option<Box<Timing>>,
 }
 
 impl Ticket {
+    #[inline]
+    fn entry(&self) -> Option<&Entry> {
+        self.mark.map(|mark| self.shard.ledger.holders.entry(mark.index()))
+    }
+
     /// Follows a connection that has moved to another task or thread.
     #[inline]
     pub fn note_use(&self) {
-        if let Some(entry) = self.entry.map(|index| self.shard.ledger.holders.entry(index)) {
+        if let Some(entry) = self.entry() {
             let user = Owner::current();
             if !entry.owner().is(&user) {
                 entry.set_owner(user);
@@ -134,7 +139,7 @@ impl Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        let entry = self.entry.map(|index| self.shard.ledger.holders.entry(index));
+        let entry = self.entry();
         let nested_at = SiteId(entry.map_or(0, |entry| entry.nested_at.load(Relaxed)));
         if self.timing.is_some() || nested_at != SiteId::NONE {
             let passed_on = entry.is_some_and(|entry| !entry.owner().is(&Owner::current()));

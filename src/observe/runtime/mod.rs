@@ -1,4 +1,6 @@
-//! One watched runtime: finds its workers' threads, and tells which poll each is in.
+//! One watched runtime: its workers' stalls, its blocking pool, and its part of a snapshot.
+
+mod sightings;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,14 +15,12 @@ use super::eyes::Eyes;
 use super::jobs::Jobs;
 use super::lane::Lane;
 use crate::instrument::shared::Attention;
-use crate::introspect::{PollId, id_number};
+use crate::introspect::id_number;
 use crate::os::Tid;
 use crate::snapshot::{Ms, Runtime, Seat, Snapshot, StackId, TestScope, rounded};
 
 /// Stalls that have ended are kept for the next snapshot, up to this many.
 const MAX_ENDED: usize = 4096;
-/// A missing worker is searched for at each of this many ticks, and then at each survey.
-const EAGER_SEARCHES: u32 = 4;
 
 /// What to watch, and how.
 pub(crate) struct RuntimeSpec {
@@ -40,6 +40,17 @@ pub(crate) struct RuntimeSpec {
 impl RuntimeSpec {
     pub fn id(&self) -> u64 {
         id_number(self.handle.id())
+    }
+
+    /// Where only the heartbeat is seen, it must stand still for so long that one of the polls
+    /// between two beats has surely passed the threshold.
+    fn threshold_for(&self, episode: &Episode) -> Ms {
+        let polls = self.polls_per_heartbeat.filter(|_| episode.sighting.thread.is_none());
+        self.threshold * Ms::from(polls.unwrap_or(1))
+    }
+
+    fn is_stall(&self, episode: &Episode) -> bool {
+        episode.account.total() >= self.threshold_for(episode)
     }
 }
 
@@ -141,6 +152,12 @@ impl WatchedRuntime {
         self.lanes.iter().filter_map(|lane| Some(lane.episode.as_ref()?.sighting))
     }
 
+    /// The pools that its stuck workers are checking out of.
+    pub fn stuck_checkouts(&self) -> impl Iterator<Item = u32> {
+        let episodes = self.lanes.iter().filter_map(|lane| lane.episode.as_ref());
+        episodes.filter(|episode| self.spec.is_stall(episode)).filter_map(Episode::pool)
+    }
+
     /// Returns how soon it wants the next tick.
     pub fn tick(&mut self, now: Ms, eyes: &mut Eyes, census: &mut Census) -> Ms {
         if self.shutdown_at.is_none() && self.spec.shut_down.load(Relaxed) {
@@ -163,18 +180,14 @@ impl WatchedRuntime {
                 continue;
             }
             let is_affordable = lane.episode.is_some() || eyes.can_afford_more();
-            if is_affordable && (has_beaten || !lane.is_resting(now)) {
-                let ended = self.follow_worker(index, now, eyes, census);
+            if is_affordable && (has_beaten || eyes.thorough || !lane.is_resting(now)) {
+                let ended = self.follow_worker(index, has_beaten, now, eyes, census);
                 self.keep(Seat::Worker(index as u32), ended);
             }
             next_tick = next_tick.min(self.note_progress(Some(index), now));
         }
         if let Some(tid) = self.spec.body {
-            census.collect_slots();
-            let process = eyes.process();
-            let sight =
-                || sight_of_body(tid, census, || Some(process?.cpu_time(tid)?.as_nanos() as u64));
-            let ended = self.body.follow(sight, threshold, eyes, census);
+            let ended = self.follow_body(tid, eyes, census);
             self.keep(Seat::Body, ended);
             next_tick = next_tick.min(self.note_progress(None, now));
         }
@@ -186,7 +199,7 @@ impl WatchedRuntime {
         let lane = index.map_or(&self.body, |index| &self.lanes[index]);
         let Some(episode) = &lane.episode else { return Ms::MAX };
         (self.has_episodes, self.awake_at) = (true, now);
-        let missing = self.threshold_for(episode) - episode.account.total();
+        let missing = self.spec.threshold_for(episode) - episode.account.total();
         self.has_news |= missing <= 0.0 && !episode.published;
         let usual = self.spec.threshold / 4.0;
         // Only a sleeper is sure to get there on time, and worth an extra tick.
@@ -194,102 +207,20 @@ impl WatchedRuntime {
         if is_due { usual.min(missing + 0.05) } else { usual }.max(0.1)
     }
 
-    /// If a heartbeat stands still for this long, one of the polls between two of them must have
-    /// passed the threshold.
-    fn threshold_for(&self, episode: &Episode) -> Ms {
-        let polls = self.spec.polls_per_heartbeat.filter(|_| episode.sighting.thread.is_none());
-        self.spec.threshold * Ms::from(polls.unwrap_or(1))
-    }
-
     fn keep(&mut self, seat: Seat, ended: Option<Episode>) {
-        let is_stall = |episode: &Episode| episode.account.total() >= self.threshold_for(episode);
-        if let Some(episode) = ended.filter(is_stall).filter(|_| self.ended.len() < MAX_ENDED) {
+        if let Some(episode) =
+            ended.filter(|one| self.spec.is_stall(one) && self.ended.len() < MAX_ENDED)
+        {
             self.ended.push((seat, episode));
             self.has_news = true;
-        }
-    }
-
-    fn follow_worker(
-        &mut self,
-        index: usize,
-        now: Ms,
-        eyes: &mut Eyes,
-        census: &mut Census,
-    ) -> Option<Episode> {
-        if !self.lanes[index].is_awake() {
-            return self.lanes[index].end(eyes, census);
-        }
-        let threshold = self.spec.threshold;
-        if self.lanes[index].episode.is_some() || census.tokio.is_none() {
-            census.collect_slots();
-        }
-        let Some(tokio) = census.tokio else {
-            let heartbeat = self.lanes[index].heartbeat();
-            let by_heartbeat = (self.spec.polls_per_heartbeat.is_some()
-                && self.shutdown_at.is_none())
-            .then_some(Sighting { poll: PollId { sequence: heartbeat, task: None }, thread: None });
-            let id = self.id;
-            let sight = || sight_by_wrapper(id, index, heartbeat, census).or(by_heartbeat);
-            return self.lanes[index].follow(sight, threshold, eyes, census);
-        };
-
-        let mut follow = |lane: &mut Lane, census: &Census| {
-            let worker = lane.worker;
-            let sight =
-                || Some(Sighting { poll: tokio.poll(&worker?)?, thread: Some(worker?.tid) });
-            lane.follow(sight, threshold, eyes, census)
-        };
-        let ended = follow(&mut self.lanes[index], census);
-        if self.lanes[index].episode.is_none() && self.search_for(index, now, census) {
-            follow(&mut self.lanes[index], census);
-        }
-        if self.lanes[index].episode.is_some() {
-            self.lanes[index].unseen = 0;
-        }
-        ended
-    }
-
-    /// Looks for the thread of a worker that is awake and not where it was last seen. It may just
-    /// be between two polls, have moved by `block_in_place`, or be outside `block_on`.
-    fn search_for(&mut self, index: usize, now: Ms, census: &mut Census) -> bool {
-        let lane = &mut self.lanes[index];
-        let before = lane.worker;
-        lane.unseen = lane.unseen.saturating_add(1);
-        if let Some((tokio, tid)) = census.tokio.zip(before.map(|worker| worker.tid))
-            && let Some(anchor) = census.threads.get(&tid).and_then(|thread| thread.anchor)
-            && let Some(context) = tokio.context(anchor).filter(|c| Some(c.runtime) == self.address)
-            && let Some(worker) = tokio.worker(tid, anchor, &context, &self.flavor)
-            && worker.index == index
-        {
-            lane.worker = Some(worker);
-            return true;
-        }
-        if lane.unseen <= EAGER_SEARCHES || census.has_changed() {
-            census.sweep(now);
-            self.seat_workers(census);
-        }
-        self.lanes[index].worker != before
-    }
-
-    fn seat_workers(&mut self, census: &Census) {
-        let Some(tokio) = census.tokio else { return };
-        for (&tid, thread) in &census.threads {
-            if Some(thread.context.runtime) == self.address
-                && let Some(anchor) = thread.anchor
-                && let Some(worker) = tokio.worker(tid, anchor, &thread.context, &self.flavor)
-                && let Some(lane) = self.lanes.get_mut(worker.index)
-            {
-                lane.worker = Some(worker);
-            }
         }
     }
 
     /// Returns whether anything is amiss.
     pub fn survey(&mut self, now: Ms, viewed: bool, eyes: &mut Eyes, census: &Census) -> bool {
         self.seat_workers(census);
-        let threshold = self.spec.threshold;
         let is_stuck =
-            |lane: &Lane| lane.episode.as_ref().is_some_and(|e| e.account.total() >= threshold);
+            |lane: &Lane| lane.episode.as_ref().is_some_and(|one| self.spec.is_stall(one));
         let any_stuck = self.lanes.iter().chain([&self.body]).any(is_stuck);
         self.driver.survey(now, &self.lanes, is_stuck, eyes.process());
 
@@ -305,23 +236,6 @@ impl WatchedRuntime {
         any_stuck || self.jobs.is_backed_up() || self.shutdown_at.is_some()
     }
 
-    fn running_jobs(&self, census: &Census) -> Vec<Sighting> {
-        let job = |task, tid| Sighting { poll: PollId { sequence: 0, task }, thread: Some(tid) };
-        if census.tokio.is_none() {
-            let is_job = |seat: &(u64, Option<usize>, Option<u64>)| matches!(*seat, (runtime, None, Some(_)) if runtime == self.id);
-            let wrapped =
-                census.slots().filter(|slot| slot.region().is_some() && is_job(&slot.seat()));
-            return wrapped.map(|slot| job(slot.seat().2, slot.tid)).collect();
-        }
-        let ours = census.threads.iter().filter(|(_, thread)| {
-            let context = &thread.context;
-            Some(context.runtime) == self.address && context.task.is_some() && !context.polling
-        });
-        let is_worker = |tid: Tid| self.worker_threads().any(|worker| worker == tid);
-        let jobs = ours.filter(|(tid, thread)| thread.context.scheduler == 0 || !is_worker(**tid));
-        jobs.map(|(&tid, thread)| job(thread.context.task, tid)).collect()
-    }
-
     pub fn add_to(
         &mut self,
         snapshot: &mut Snapshot,
@@ -332,14 +246,11 @@ impl WatchedRuntime {
         for (seat, episode) in self.ended.drain(..) {
             snapshot.stalls.push(episode.to_stall(self.id, seat, true, id_of));
         }
-        for index in (0..self.lanes.len()).map(Some).chain([None]) {
-            let lane = index.map_or(&self.body, |index| &self.lanes[index]);
-            if lane.episode.as_ref().is_some_and(|e| e.account.total() >= self.threshold_for(e))
-                && let Some(episode) =
-                    &mut index.map_or(&mut self.body, |i| &mut self.lanes[i]).episode
-            {
+        let seats =
+            (0..).map(Seat::Worker).zip(&mut self.lanes).chain([(Seat::Body, &mut self.body)]);
+        for (seat, lane) in seats {
+            if let Some(episode) = lane.episode.as_mut().filter(|one| self.spec.is_stall(one)) {
                 episode.published = true;
-                let seat = index.map_or(Seat::Body, |index| Seat::Worker(index as u32));
                 snapshot.stalls.push(episode.to_stall(self.id, seat, false, id_of));
             }
         }
@@ -362,35 +273,4 @@ impl WatchedRuntime {
         });
         self.has_news = false;
     }
-}
-
-/// The wrapper that a worker's thread says it is in. A heartbeat ends the sighting, because the
-/// thread may have handed the worker on by `block_in_place`.
-fn sight_by_wrapper(
-    runtime: u64,
-    index: usize,
-    heartbeat: u64,
-    census: &Census,
-) -> Option<Sighting> {
-    census.slots().find_map(|slot| {
-        let region = slot.region()?;
-        let (its_runtime, worker, task) = slot.seat();
-        let poll = PollId { sequence: heartbeat.rotate_left(32) ^ region, task };
-        ((its_runtime, worker) == (runtime, Some(index)))
-            .then_some(Sighting { poll, thread: Some(slot.tid) })
-    })
-}
-
-/// A body that is not wrapped has no poll counter. Its CPU time stands in for one, which follows
-/// it through one unbroken sleep.
-fn sight_of_body(
-    tid: Tid,
-    census: &Census,
-    cpu_time: impl Fn() -> Option<u64>,
-) -> Option<Sighting> {
-    let wrapped = census.slot(tid).and_then(|slot| slot.region());
-    let unwrapped =
-        || census.context_now(tid).filter(|context| context.polling).and_then(|_| cpu_time());
-    let sequence = wrapped.or_else(unwrapped)?;
-    Some(Sighting { poll: PollId { sequence, task: None }, thread: Some(tid) })
 }
