@@ -46,7 +46,8 @@ impl Place {
 
     pub(super) fn of_most_time(stall: &Stall, stacks: &Stacks) -> Self {
         // The line that slept is not to blame for the computing, nor the other way round.
-        let fitting = || stall.samples.iter().filter(|sample| sample.syscall.is_none() == stall.is_busy());
+        let fitting =
+            || stall.samples.iter().filter(|sample| sample.syscall.is_none() == stall.is_busy());
         let any_stack = fitting().any(|sample| sample.stack.is_some());
         // Samples that differ only below the user's line count together.
         let mut places: Vec<(Self, Ms)> = Vec::new();

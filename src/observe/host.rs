@@ -105,7 +105,8 @@ impl HostClock {
         // One hiccup is a large share of a short time, but a quota is a quota from its first period.
         let share = |part: fn(&Totals) -> Ms, at_least: Ms| {
             rounded(
-                ((part(&self.totals) - part(&before)) / (now - start).max(at_least)).clamp(0.0, 1.0),
+                ((part(&self.totals) - part(&before)) / (now - start).max(at_least))
+                    .clamp(0.0, 1.0),
             )
         };
         let sum = |totals: Totals| totals.quota.max(totals.crowded) + totals.stopped;
