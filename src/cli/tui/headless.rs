@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Sink};
 
-use crossterm::event::{Event, KeyCode};
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -22,10 +22,13 @@ pub struct Headless {
 }
 
 impl Headless {
-    fn new(app: App, records: Option<Records>, (width, height): (u16, u16)) -> Self {
-        let options = TerminalOptions { viewport: Viewport::Fixed(Rect::new(0, 0, width, height)) };
-        let terminal = Terminal::with_options(CrosstermBackend::new(io::sink()), options);
-        Self { app, terminal: terminal.expect("a sink does not fail"), records }
+    fn new(app: App, records: Option<Records>, size: (u16, u16)) -> Self {
+        Self { app, terminal: terminal(size), records }
+    }
+
+    /// Changes the width and the height.
+    pub fn resize(&mut self, size: (u16, u16)) {
+        self.terminal = terminal(size);
     }
 
     /// Shows `stream` as if it came from `target`. Nothing is read until [`Self::read`].
@@ -50,21 +53,24 @@ impl Headless {
         while snapshots > 0 {
             let Ok(Some(record)) = records.next() else { return feed.close(records) };
             snapshots -= usize::from(matches!(record, Record::Snapshot(_)));
-            feed.take(record);
+            feed.take(record, false);
         }
     }
 
-    /// Presses each key, with a frame before it. `\n` is Enter, `\t` Tab and `\x1b` Esc.
+    /// Presses each key, with a frame before it. Control characters are the keys that send them.
     pub fn press(&mut self, keys: &str) {
         for key in keys.chars() {
             self.draw();
-            let code = match key {
-                '\n' => KeyCode::Enter,
-                '\t' => KeyCode::Tab,
-                '\x1b' => KeyCode::Esc,
-                key => KeyCode::Char(key),
+            let key = match key {
+                '\n' => KeyCode::Enter.into(),
+                '\t' => KeyCode::Tab.into(),
+                '\x1b' => KeyCode::Esc.into(),
+                '\x01'..='\x1a' => {
+                    KeyEvent::new(KeyCode::Char((key as u8 + 0x60).into()), KeyModifiers::CONTROL)
+                }
+                key => KeyCode::Char(key).into(),
             };
-            self.app.handle(&Event::Key(code.into()));
+            self.app.handle(&Event::Key(key));
         }
     }
 
@@ -84,4 +90,10 @@ impl Headless {
         let rows = rows.map(|row| row.iter().map(|cell| cell.symbol()).collect::<String>());
         rows.map(|row| format!("{}\n", row.trim_end())).collect()
     }
+}
+
+fn terminal((width, height): (u16, u16)) -> Terminal<CrosstermBackend<Sink>> {
+    let options = TerminalOptions { viewport: Viewport::Fixed(Rect::new(0, 0, width, height)) };
+    Terminal::with_options(CrosstermBackend::new(io::sink()), options)
+        .expect("a sink does not fail")
 }

@@ -19,7 +19,7 @@ const FRESH: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Flow {
     Open,
-    Closed(Instant),
+    Closed,
     Failed(String),
 }
 
@@ -45,14 +45,12 @@ impl Feed {
         let now = Instant::now();
         let folder =
             Folder { sessions: Sessions::default(), snapshots_since_totals: 0, totals_due: now };
-        let history =
-            History { tracks: Vec::new(), flow: Flow::Open, heard: now, flaws: Vec::new() };
         let is_recording = matches!(&target, Target::File(path) if path.is_file());
         Self(Arc::new(Shared {
             target,
             is_recording,
             folder: folder.into(),
-            history: history.into(),
+            history: History::new().into(),
         }))
     }
 
@@ -71,7 +69,7 @@ impl Feed {
             first
                 .map_err(|error| target.read_error(error))?
                 .into_iter()
-                .for_each(|one| feed.take(one));
+                .for_each(|one| feed.take(one, false));
         }
         let weak = Arc::downgrade(&feed.0);
         thread::spawn(move || {
@@ -79,7 +77,7 @@ impl Feed {
                 let next = records.next();
                 let Some(feed) = weak.upgrade().map(Self) else { return };
                 match next {
-                    Ok(Some(record)) => feed.take(record),
+                    Ok(Some(record)) => feed.take(record, !feed.is_recording()),
                     Ok(None) => return feed.close(&records),
                     Err(error) => {
                         return feed.history().flow = Flow::Failed(target.read_error(error).0);
@@ -107,7 +105,8 @@ impl Feed {
         lock(&self.0.folder)
     }
 
-    pub fn take(&self, record: Record) {
+    /// With `by_clock`, totals are also made as time passes, and not only as snapshots add up.
+    pub fn take(&self, record: Record, by_clock: bool) {
         let is_end = matches!(record, Record::End {});
         let resume = matches!(record, Record::Resume { .. }).then(|| record.clone());
         let is_moment = is_end || resume.is_some() || matches!(record, Record::Snapshot(_));
@@ -115,11 +114,16 @@ impl Feed {
         folder.sessions.apply(record);
         let Some(session) = folder.sessions.current().filter(|_| is_moment) else { return };
 
+        if by_clock && !matches!(self.target(), Target::Process(_)) {
+            let mut history = self.history();
+            let known = history.tracks.iter().find(|track| track.header == session.header);
+            let advance = known.map_or(0.0, |track| session.snapshot.at_ms - track.latest.at);
+            history.note_pace(advance);
+        }
         folder.snapshots_since_totals += 1;
         let began = Instant::now();
         let is_due = |sites: usize| {
-            let by_clock = !self.is_recording() && began >= folder.totals_due;
-            (by_clock || folder.snapshots_since_totals >= 4 + sites)
+            ((by_clock && began >= folder.totals_due) || folder.snapshots_since_totals >= 4 + sites)
                 && session.unnamed_stacks().next().is_none()
         };
         let is_milestone = is_end || resume.is_some();
@@ -177,7 +181,7 @@ impl Feed {
             Err(error) if history.tracks.is_empty() => {
                 Flow::Failed(self.target().read_error(error).0)
             }
-            _ => Flow::Closed(Instant::now()),
+            _ => Flow::Closed,
         };
     }
 }

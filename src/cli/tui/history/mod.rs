@@ -14,7 +14,7 @@ pub use moment::{Moment, Totals};
 use pulse::Pulse;
 use series::Series;
 
-use crate::findings::Severity;
+use crate::findings::{Finding, Severity};
 use crate::snapshot::Ms;
 use crate::stream::{Header, Record};
 
@@ -83,12 +83,13 @@ impl Track {
         self.moments.up_to(at).last().or(self.moments.all().first()).unwrap_or(&self.latest)
     }
 
-    /// The moments at which a finding begins.
-    pub fn onsets(&self) -> impl DoubleEndedIterator<Item = &Arc<Moment>> {
+    /// The moments at which a finding begins, each with that finding.
+    pub fn onsets(&self) -> impl DoubleEndedIterator<Item = (&Arc<Moment>, &Finding)> {
         let all = self.moments.all();
-        let first = all.first().filter(|first| !first.findings.is_empty());
-        let later = all.windows(2).filter(|pair| pair[1].has_finding_not_in(&pair[0]));
-        first.into_iter().chain(later.map(|pair| &pair[1]))
+        all.iter().enumerate().filter_map(|(index, moment)| {
+            let earlier = all[..index].last().map(|earlier| &**earlier);
+            Some((moment, moment.finding_new_since(earlier)?))
+        })
     }
 
     pub fn has_had_error(&self) -> bool {
@@ -101,11 +102,37 @@ pub struct History {
     pub tracks: Vec<Track>,
     pub flow: Flow,
     pub heard: Instant,
+    /// Time in the stream passes much faster than here, so it is a recording in a pipe.
+    pub is_racing: bool,
+    /// How far the stream has come since an instant.
+    pace: (Ms, Instant),
     /// What is wrong with the stream itself.
     pub flaws: Vec<String>,
 }
 
 impl History {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            tracks: Vec::new(),
+            flow: Flow::Open,
+            heard: now,
+            is_racing: false,
+            pace: (0.0, now),
+            flaws: Vec::new(),
+        }
+    }
+
+    fn note_pace(&mut self, advance: Ms) {
+        const RACING_MS_A_SECOND: Ms = 5000.0;
+        self.pace.0 += advance;
+        let is_racing = self.pace.0 > RACING_MS_A_SECOND;
+        self.is_racing |= is_racing;
+        if self.pace.1.elapsed().as_secs() >= 1 {
+            (self.is_racing, self.pace) = (is_racing, (0.0, Instant::now()));
+        }
+    }
+
     /// The chosen process, or else the one with the gravest finding.
     pub fn track(&self, chosen: Option<&Header>) -> Option<&Track> {
         let gravest = || self.tracks.iter().max_by_key(|track| track.worst.gravity());

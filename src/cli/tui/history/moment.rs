@@ -59,9 +59,11 @@ impl Moment {
         self.findings.iter().map(of).max()
     }
 
-    pub fn has_finding_not_in(&self, earlier: &Self) -> bool {
-        let went_on = |id: &str| earlier.findings.iter().any(|old| old.ongoing && old.id == id);
-        self.findings.iter().any(|finding| !went_on(&finding.id))
+    /// The most urgent finding that did not go on at `earlier`.
+    pub fn finding_new_since(&self, earlier: Option<&Self>) -> Option<&Finding> {
+        let before = earlier.map_or(&[][..], |earlier| &earlier.findings);
+        let is_new = |one: &&Finding| !before.iter().any(|old| old.ongoing && old.id == one.id);
+        self.findings.iter().filter(is_new).min_by_key(|one| (one.severity(), one.kind))
     }
 }
 
@@ -97,6 +99,12 @@ impl Totals {
             finding.symptoms.iter_mut().for_each(close);
         }
         let mut report = session.report();
+        if report.findings.len() > MAX_FINDINGS {
+            let all = report.findings.len();
+            report.notices.push(format!(
+                "of {all} findings the worst {MAX_FINDINGS} are listed; view 5 has every site"
+            ));
+        }
         report.findings.truncate(MAX_FINDINGS);
         report.findings.shrink_to_fit();
         report.findings.iter_mut().for_each(close);

@@ -3,7 +3,7 @@
 use super::Moment;
 use super::series::Entry;
 use crate::findings::Severity;
-use crate::snapshot::{Ms, Pool, Runtime, Seat, Stall};
+use crate::snapshot::{Load, Ms, Pool, Runtime, Seat, Snapshot, Stall};
 
 /// A watched process speaks every second. Of a longer silence nothing is known.
 const LONGEST_MS: Ms = 1500.0;
@@ -42,26 +42,57 @@ pub struct Pulse {
     pub severity: Option<Severity>,
     /// For each runtime, what each of its workers did.
     lanes: Vec<(u64, Vec<Activity>)>,
-    /// Percentages, sorted by resource.
-    levels: Vec<(Resource, u8)>,
+    /// Sorted by resource.
+    levels: Vec<(Resource, Level)>,
 }
 
-pub fn workers_level(runtime: &Runtime) -> u8 {
-    let awake: u64 = runtime.busy.iter().map(|&percent| u64::from(percent)).sum();
-    percent(awake, runtime.workers() as u64 * 100)
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strain {
+    Calm,
+    High,
+    /// It is full, and work waits for it.
+    Overrun,
 }
 
-pub fn blocking_level(runtime: &Runtime) -> u8 {
-    const TOKIOS_DEFAULT: u32 = 512;
-    percent(runtime.blocking.busy.into(), runtime.blocking.limit.unwrap_or(TOKIOS_DEFAULT).into())
+/// How full a resource is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Level {
+    pub strain: Strain,
+    pub percent: u8,
 }
 
-pub fn pool_level(pool: &Pool) -> u8 {
-    percent(pool.held, pool.size)
-}
+impl Level {
+    pub fn new(share: f64, is_waited_for: bool) -> Self {
+        let percent = (share * 100.0).round().min(100.0) as u8;
+        let strain = match percent {
+            100 if is_waited_for => Strain::Overrun,
+            _ if share >= Load::KNEE => Strain::High,
+            _ => Strain::Calm,
+        };
+        Self { strain, percent }
+    }
 
-fn percent(part: u64, whole: u64) -> u8 {
-    (part as f64 * 100.0 / whole.max(1) as f64).round().min(100.0) as u8
+    pub fn of_workers(runtime: &Runtime, snapshot: &Snapshot) -> Self {
+        let awake: f64 = runtime.busy.iter().map(|&percent| f64::from(percent) / 100.0).sum();
+        let is_behind = runtime.queued > 0 || snapshot.stuck_workers(runtime.id).next().is_some();
+        Self::new(awake / runtime.workers().max(1) as f64, is_behind)
+    }
+
+    pub fn of_blocking_pool(Runtime { blocking, .. }: &Runtime) -> Self {
+        const TOKIOS_DEFAULT: u32 = 512;
+        let limit = blocking.limit.unwrap_or(TOKIOS_DEFAULT).max(1);
+        Self::new(f64::from(blocking.busy) / f64::from(limit), blocking.queued > Some(0))
+    }
+
+    /// A pool that nobody waits for is well however full it is, and so is any bulkhead.
+    pub fn of_pool(pool: &Pool) -> Self {
+        let level = Self::new(pool.held as f64 / pool.size.max(1) as f64, true);
+        if pool.waiting == 0 || pool.bulkhead {
+            Self { strain: Strain::Calm, ..level }
+        } else {
+            level
+        }
+    }
 }
 
 impl Pulse {
@@ -78,11 +109,12 @@ impl Pulse {
                 }
             }
             lanes.push((runtime.id, workers));
-            levels.push((Resource::Workers(runtime.id), workers_level(runtime)));
-            levels.push((Resource::BlockingPool(runtime.id), blocking_level(runtime)));
+            levels.push((Resource::Workers(runtime.id), Level::of_workers(runtime, snapshot)));
+            levels.push((Resource::BlockingPool(runtime.id), Level::of_blocking_pool(runtime)));
         }
-        levels
-            .extend(snapshot.pools.iter().map(|pool| (Resource::Pool(pool.id), pool_level(pool))));
+        levels.extend(
+            snapshot.pools.iter().map(|pool| (Resource::Pool(pool.id), Level::of_pool(pool))),
+        );
         levels.sort_unstable();
         let from = previous.unwrap_or(moment.at - 1.0).max(moment.at - LONGEST_MS);
         Self { from, at: moment.at, severity: moment.severity(), lanes, levels }
@@ -92,7 +124,7 @@ impl Pulse {
         self.lanes.iter().find(|(id, _)| *id == runtime).map_or(&[], |(_, workers)| workers)
     }
 
-    pub fn level(&self, of: Resource) -> Option<u8> {
+    pub fn level(&self, of: Resource) -> Option<Level> {
         let index = self.levels.binary_search_by_key(&of, |(resource, _)| *resource).ok()?;
         Some(self.levels[index].1)
     }
@@ -105,7 +137,8 @@ impl Entry for Pulse {
 
     fn bytes(&self) -> usize {
         let workers: usize = self.lanes.iter().map(|(_, workers)| workers.len()).sum();
-        256 + workers * size_of::<Activity>() + self.levels.capacity() * size_of::<(Resource, u8)>()
+        256 + workers * size_of::<Activity>()
+            + self.levels.capacity() * size_of::<(Resource, Level)>()
     }
 
     /// Keeps the worst of both, so that no stall fades with age.
@@ -115,7 +148,7 @@ impl Entry for Pulse {
             both.for_each(|(now, before)| *now = (*now).max(*before));
         }
         for (resource, level) in &mut later.levels {
-            *level = (*level).max(self.level(*resource).unwrap_or(0));
+            *level = (*level).max(self.level(*resource).unwrap_or(*level));
         }
         later.severity = self.severity.into_iter().chain(later.severity).min();
         *self = Self { from: self.from, ..later };

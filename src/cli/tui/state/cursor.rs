@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::cli::tui::history::{Moment, Track};
+use crate::findings::Finding;
 use crate::snapshot::{Ms, ms};
 
 #[derive(Default)]
@@ -70,13 +71,14 @@ impl Cursor {
         };
     }
 
-    /// Goes to where the next or the previous finding begins. Returns whether there is one.
-    pub fn jump(&mut self, track: &Track, forward: bool) -> bool {
+    /// Goes to where the next or the previous finding begins, and returns it.
+    pub fn jump<'a>(&mut self, track: &'a Track, forward: bool) -> Option<&'a Finding> {
         let at = self.moment(track).at;
-        let onset = match forward {
-            true => track.onsets().find(|onset| onset.at > at),
-            false => track.onsets().rfind(|onset| onset.at < at),
-        };
-        onset.map(|onset| *self = Self::Paused(onset.clone())).is_some()
+        let (onset, finding) = match forward {
+            true => track.onsets().find(|(onset, _)| onset.at > at),
+            false => track.onsets().rfind(|(onset, _)| onset.at < at),
+        }?;
+        *self = Self::Paused(onset.clone());
+        Some(finding)
     }
 }

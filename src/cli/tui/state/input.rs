@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use crossterm::event::{Event, KeyCode, KeyEventKind, KeyModifiers, MouseEventKind};
 
-use super::{App, Cursor, Page, Picker, Prompt, RunningDemo, Tab, TableState};
+use super::{App, Cursor, Page, Picker, Prompt, RunningDemo, Tab, TableState, id_of};
 use crate::cli::Result;
 use crate::cli::source::{Target, watched_processes};
 use crate::cli::tui::history::{Flow, Track};
@@ -105,9 +105,10 @@ impl App {
             (Action::Processes, ..) => self.offer_processes(),
             (Action::Fix, ..) => self.change_demo(RunningDemo::toggle_fix),
             (Action::Scenario, ..) => self.change_demo(RunningDemo::next_scenario),
-            (Action::Pause, ..) => _ = self.in_time(Cursor::toggle),
+            (Action::Pause, ..) if self.cursor.held().is_none() => _ = self.in_time(Cursor::toggle),
+            (Action::Pause, ..) => self.travel(Cursor::toggle),
             (Action::Scrub(by), ..) => {
-                _ = self.in_time(|cursor, track, _| cursor.scrub(track, by * 1000.0))
+                self.travel(|cursor, track, _| cursor.scrub(track, by * 1000.0))
             }
             (Action::NextFinding, ..) => self.jump(true),
             (Action::PreviousFinding, ..) => self.jump(false),
@@ -147,14 +148,25 @@ impl App {
     }
 
     fn jump(&mut self, forward: bool) {
-        if self.in_time(|cursor, track, _| cursor.jump(track, forward)) == Some(true) {
-            self.tables[Tab::Overview as usize].go_to_top();
-        } else {
-            self.say(format!(
+        let found = self.in_time(|cursor, track, _| Some(id_of(&cursor.jump(track, forward)?.id)));
+        let Some(id) = found.flatten() else {
+            return self.say(format!(
                 "no finding begins {} this",
                 if forward { "after" } else { "before" }
             ));
+        };
+        for tab in [Tab::Overview, Tab::Findings] {
+            self.tables[tab as usize].go_to(id);
+            if self.tab == tab {
+                self.page = self.page.map(|_| Page { row: id, scroll: 0 });
+            }
         }
+    }
+
+    /// The overview then shows the worst of the new moment, whatever was selected.
+    fn travel(&mut self, change: impl FnOnce(&mut Cursor, &Track, bool)) {
+        self.in_time(change);
+        self.tables[Tab::Overview as usize].go_to_top();
     }
 
     fn save(&mut self, name: &str) {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 pub use cursor::Cursor;
 pub use demo::RunningDemo;
 pub use picker::Picker;
-pub use table::{Rank, TableState};
+pub use table::{Rank, TableState, id_of};
 
 use super::history::{Feed, Flow};
 use super::widgets::source::Sources;
@@ -101,7 +101,7 @@ impl App {
         // A recording is opened to see what went wrong, so it opens there.
         if !self.is_placed
             && history.flow != Flow::Open
-            && !matches!(feed.target(), Target::Process(_))
+            && (feed.is_recording() || history.is_racing)
         {
             self.is_placed = true;
             if track.has_had_error() && track.worst.at < track.latest.at {

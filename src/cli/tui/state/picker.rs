@@ -8,7 +8,7 @@ use super::TableState;
 use crate::cli::source::watched_processes;
 use crate::stream::Header;
 
-const SEARCH_EVERY: Duration = Duration::from_secs(1);
+const SEARCH_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Picker {
     pub processes: Vec<Header>,

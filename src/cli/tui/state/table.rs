@@ -1,8 +1,16 @@
 //! A table's order, filter and selection.
 
 use std::cmp::Ordering;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::snapshot::{Frame, Ms};
+
+/// What tells a row from the others, wherever it moves.
+pub fn id_of(key: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    hasher.finish()
+}
 
 /// What a cell sorts by: numbers from the greatest, names from A and then by line or index.
 pub enum Rank<'a> {
@@ -40,6 +48,7 @@ pub struct TableState {
     pub selected_id: Option<u64>,
     /// The selection follows its row once the user has moved it, and until then stays on top.
     is_following: bool,
+    alarm: Option<u64>,
     /// What `order` was made from, since sorting thousands of rows is too much for every frame.
     made_from: Option<(Ms, usize, usize, bool, String)>,
 }
@@ -53,6 +62,17 @@ impl TableState {
 
     pub fn go_to_top(&mut self) {
         (self.selected, self.is_following) = (0, false);
+    }
+
+    pub fn go_to(&mut self, id: u64) {
+        (self.selected_id, self.is_following, self.made_from) = (Some(id), true, None);
+    }
+
+    /// Goes to the top when a new `alarm` is there, so that no selection hides it.
+    pub fn heed(&mut self, alarm: Option<u64>) {
+        if std::mem::replace(&mut self.alarm, alarm) != alarm && alarm.is_some() {
+            self.go_to_top();
+        }
     }
 
     /// Brings the order up to date with `rows`, which are as of the time `at`.

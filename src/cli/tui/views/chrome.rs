@@ -110,7 +110,8 @@ fn useful_keys(app: &App) -> Vec<(&'static str, &'static str)> {
     }
     match (app.page, app.tab) {
         (Some(_), _) => keys.extend([("Esc", "back"), ("↑↓", "scroll")]),
-        (None, Tab::Overview) => keys.push(("Enter", "details")),
+        (None, tab) if app.tables[tab as usize].selected_id.is_none() => keys.push(("Tab", "view")),
+        (None, Tab::Overview) => keys.extend([("Enter", "details"), ("Tab", "view")]),
         (None, _) => keys.extend(table),
     }
     let is_paused = matches!(app.cursor, Cursor::Paused(_));
@@ -128,7 +129,6 @@ fn useful_keys(app: &App) -> Vec<(&'static str, &'static str)> {
         ("←→", "scrub"),
         ("n N", "findings"),
         ("w", "save"),
-        ("Tab", "view"),
         ("+ -", "zoom"),
     ]);
     keys

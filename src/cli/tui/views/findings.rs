@@ -2,8 +2,8 @@
 
 use super::scene::Scene;
 use super::{Focus, Room, finding};
-use crate::cli::tui::state::Rank;
-use crate::cli::tui::widgets::table::{Column, Table, id_of};
+use crate::cli::tui::state::{Rank, id_of};
+use crate::cli::tui::widgets::table::{Column, Table};
 use crate::cli::tui::widgets::text::{Line, Lines, clock, line, site, wrap};
 use crate::cli::tui::widgets::theme::{self, BOLD, MUTED, PLAIN};
 use crate::findings::Finding;
@@ -11,10 +11,6 @@ use crate::findings::text::span;
 
 /// A finding, and its place in the order of urgency.
 type Row<'a> = (u32, &'a Finding);
-
-pub fn id(finding: &Finding) -> u64 {
-    id_of(&finding.id)
-}
 
 pub(super) fn draw(scene: &Scene, focus: Focus, room: Room) -> Lines {
     let rows: Vec<Row> = (0..).zip(scene.findings.iter().copied()).collect();
@@ -46,7 +42,7 @@ pub(super) fn draw(scene: &Scene, focus: Focus, room: Room) -> Lines {
         rows: &rows,
         at: scene.moment.at,
         columns,
-        id: |(_, one)| id(one),
+        id: |(_, one)| id_of(&one.id),
         words: |(_, one)| {
             format!(
                 "{} {} {}",

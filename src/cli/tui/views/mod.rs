@@ -49,13 +49,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer) {
                 ),
                 None,
             ),
-            (_, Some(picker), _) => (
-                chrome::titled(
-                    "choose a process",
-                    picker::draw(picker, history.as_deref(), below_title),
-                ),
-                None,
-            ),
+            (_, Some(picker), _) => (picker::draw(picker, history.as_deref(), below_title), None),
             (.., Some((feed, history))) => match history.track(app.process.as_ref()) {
                 Some(track) => {
                     let status = Status::of(feed, history, track, &app.cursor);
@@ -84,8 +78,9 @@ pub fn draw(app: &mut App, buffer: &mut Buffer) {
 fn draw_process(app: &mut App, history: &History, status: &Status, room: Room) -> (Lines, Line) {
     let App { process, cursor, tab, tables, page, zoom, demo, sources, .. } = app;
     let Some(track) = history.track(process.as_ref()) else { return Default::default() };
-    let scene =
+    let mut scene =
         Scene::new(history, track, cursor.moment(track), status, (demo.as_ref(), sources), zoom);
+    scene.is_tall = room.height >= 45;
     let mut lines = vec![chrome::tabs(&scene, *tab, room.width)];
     lines.extend(status.banner(room.width));
     if room.height >= 30 {
@@ -109,9 +104,7 @@ fn waiting(target: &Target, flow: &Flow, width: usize) -> Lines {
             &format!("Waiting for {target}. If it is stopped or in a debugger, let it continue."),
             width,
         ),
-        Flow::Closed(_) => {
-            paragraph(&format!("Nothing was observed before {target} ended."), width)
-        }
+        Flow::Closed => paragraph(&format!("Nothing was observed before {target} ended."), width),
         Flow::Failed(why) => wrap(line("✖ ", BAD), why, PLAIN, width),
     };
     [vec![Line::default()], text].concat()
@@ -140,7 +133,7 @@ impl Focus<'_> {
                 None => paragraph("This is not there at this moment. Esc goes back.", width),
             };
         }
-        let most = if height >= 3 * SMALLEST_PREVIEW { height / 2 } else { height };
+        let most = if height >= 3 * SMALLEST_PREVIEW { height * 3 / 5 } else { height };
         let mut lines = table.draw(self.table, width, most);
         if table.rows.is_empty() {
             return [vec![Line::default()], paragraph(if_empty, width)].concat();

@@ -3,26 +3,31 @@
 use super::saturation::{self, Grid};
 use super::scene::Scene;
 use super::{Room, finding, findings, lanes};
-use crate::cli::tui::state::{Rank, TableState};
+use crate::cli::tui::state::{Rank, TableState, id_of};
 use crate::cli::tui::widgets::chart::legend;
 use crate::cli::tui::widgets::text::{
     Line, Lines, WIDE, beside, clock, gap, heading, join, line, wrap,
 };
 use crate::cli::tui::widgets::theme::{BOLD, GOOD, INVERSE, MUTED, PLAIN, WARNING};
-use crate::findings::Finding;
 use crate::findings::text::{counted, span};
+use crate::findings::{Finding, Severity};
 use crate::snapshot::Runtime;
 
 /// The lines that the verdict leaves to the charts, at the least.
 const CHART_LINES: usize = 9;
 const ROOMY: usize = 36;
-const TALLEST_CHART: usize = 5;
+const TALLEST_CHART: usize = 7;
 
 pub(super) fn draw(scene: &Scene, state: &mut TableState, room: Room) -> Lines {
     let Room { width, height } = room;
+    let alarm =
+        scene.findings.first().filter(|one| one.ongoing && one.severity() == Severity::Error);
+    if scene.is_live {
+        state.heed(alarm.map(|one| id_of(&one.id)));
+    }
     state.arrange(
         (&scene.findings, scene.moment.at),
-        |one| findings::id(one),
+        |one| id_of(&one.id),
         |_| Rank::Number(0.0),
         |_| String::new(),
     );
@@ -44,16 +49,19 @@ pub(super) fn draw(scene: &Scene, state: &mut TableState, room: Room) -> Lines {
     };
     let headings = if height >= ROOMY { 4 } else { 2 };
     let left = height.saturating_sub(lines.len() + headings);
-    let for_gauges = gauges.len().min(left.saturating_sub(workers).max(left / 2));
+    let for_gauges = gauges.len().min(left.saturating_sub(workers).max((left / 2).min(10)));
     let grid = Grid::new(scene, width);
     let lanes = lanes::draw(scene, &grid, left - for_gauges);
 
     // What is still spare goes to the code, to blank lines, and to taller charts.
     let mut spare = left - for_gauges - lanes.len() + headings - 2;
-    let code = chosen
-        .filter(|_| height >= ROOMY)
-        .map(|one| scene.code(one.site.as_ref(), &one.stack, width));
-    let code = code.filter(|code| code.len() + 2 <= spare).unwrap_or_default();
+    let code = |around| {
+        chosen
+            .filter(|_| height >= ROOMY)
+            .map(|one| scene.code_within(around, one.site.as_ref(), &one.stack, width))
+    };
+    let leaves_room = |code: &Lines| code.len() + 2 <= spare;
+    let code = [5, 2].into_iter().filter_map(code).find(leaves_room).unwrap_or_default();
     let blanks = (spare - code.len()).min(2);
     spare -= code.len() + blanks;
     let chart_height = (1 + spare / for_gauges.max(1)).min(TALLEST_CHART);
@@ -73,9 +81,9 @@ fn verdict(scene: &Scene, one: &Finding, place: usize, room: Room) -> Lines {
         let (mut lines, fix) = (finding::verdict(scene, one, width), finding::fix(one, width));
         let others = others(scene, place, width);
         let mut spare = room.height.saturating_sub(lines.len() + fix.len() + others.len());
-        // The statements come before their details, and the first of them whatever it costs.
+        // Statements come before details, and the fullest of them is shown whatever it costs.
         let mut evidence: Vec<_> = one.evidence.iter().enumerate().collect();
-        evidence.sort_by_key(|(_, text)| text.starts_with(' '));
+        evidence.sort_by_key(|(_, text)| (text.starts_with(' '), std::cmp::Reverse(text.len())));
         let mut kept = Vec::new();
         for (index, text) in evidence {
             let wrapped = finding::evidence(text, width);

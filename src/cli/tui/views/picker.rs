@@ -1,16 +1,17 @@
 //! The processes to choose from, or how to get one.
 
 use super::Room;
+use super::chrome::titled;
 use crate::cli::tui::history::History;
-use crate::cli::tui::state::{Picker, Rank};
-use crate::cli::tui::widgets::table::{Column, Table, id_of};
+use crate::cli::tui::state::{Picker, Rank, id_of};
+use crate::cli::tui::widgets::table::{Column, Table};
 use crate::cli::tui::widgets::text::{Line, Lines, join, line, paragraph, program, tail};
 use crate::cli::tui::widgets::theme::{self, ACCENT, BOLD, MUTED, PLAIN};
 use crate::stream::Header;
 
 pub(super) fn draw(picker: &mut Picker, history: Option<&History>, room: Room) -> Lines {
     if picker.processes.is_empty() {
-        return nothing_watched(room.width);
+        return titled("", nothing_watched(room.width));
     }
     let worst = |process: &Header, _| {
         let track = history
@@ -48,11 +49,8 @@ pub(super) fn draw(picker: &mut Picker, history: Option<&History>, room: Room) -
         id: |process| id_of(process.pid),
         words: |process| format!("{} {}", process.pid, process.program),
     };
-    [
-        vec![Line::default()],
-        table.draw(&mut picker.table, room.width, room.height.saturating_sub(1)),
-    ]
-    .concat()
+    let rows = table.draw(&mut picker.table, room.width, room.height.saturating_sub(1));
+    titled("choose a process", [vec![Line::default()], rows].concat())
 }
 
 fn nothing_watched(width: usize) -> Lines {

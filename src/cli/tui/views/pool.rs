@@ -3,22 +3,20 @@
 use ratatui::style::Style;
 
 use super::scene::Scene;
-use crate::cli::tui::history::pulse::Resource;
+use crate::cli::tui::history::pulse::{Level, Resource};
 use crate::cli::tui::widgets::chart::{self, meter};
 use crate::cli::tui::widgets::text::{
     Line, Lines, beside, columns, gap, heading, join, line, section, site, wrap,
 };
-use crate::cli::tui::widgets::theme::{ACCENT, BAD, BOLD, GOOD, MUTED, PLAIN};
+use crate::cli::tui::widgets::theme::{ACCENT, BAD, BOLD, MUTED, PLAIN};
 use crate::findings::text::{counted, span};
-use crate::snapshot::{Frame, HolderState, Load, Ms, Percentiles, Pool, Seat};
+use crate::snapshot::{Frame, Holder, HolderState, Load, Ms, Percentiles, Pool, Seat};
+
+/// On a tall screen, this many holders are also listed one by one.
+const OLDEST_HOLDERS: usize = 10;
 
 pub fn kind(pool: &Pool) -> &'static str {
     if pool.bulkhead { "bulkhead" } else { "pool" }
-}
-
-/// A full bulkhead is doing its job.
-pub fn level_style(pool: &Pool) -> fn(u8) -> Style {
-    if pool.bulkhead { |_| GOOD } else { chart::level_style }
 }
 
 pub fn waiting_style(pool: &Pool) -> Style {
@@ -32,7 +30,7 @@ pub fn occupancy(pool: &Pool) -> Line {
 }
 
 pub fn utilization(share: f64) -> Line {
-    line(format!("{:.0}%", share * 100.0), chart::level_style((share * 100.0) as u8))
+    line(format!("{:.0}%", share * 100.0), chart::level_style(Level::new(share, true)))
 }
 
 pub fn details(scene: &Scene, pool: &Pool, width: usize) -> Lines {
@@ -49,7 +47,7 @@ pub fn details(scene: &Scene, pool: &Pool, width: usize) -> Lines {
     ])];
     lines.extend(columns(
         width,
-        |width| section("Holders", holders(pool, width), width),
+        |width| section("Holders", holders(scene, pool, width), width),
         |width| section("Waiters", waiters(scene, pool, width), width),
     ));
     let timings = |width| match &pool.load {
@@ -62,8 +60,15 @@ pub fn details(scene: &Scene, pool: &Pool, width: usize) -> Lines {
     };
     lines.extend(columns(width, |width| section("Load", load(pool, width), width), timings));
     lines.extend([Line::default(), heading("Held over time", scene.scale(), width)]);
-    lines.extend(scene.axis(width).levels(Resource::Pool(pool.id), 3, level_style(pool)));
-    lines.extend(section("Checkout sites", uses(pool, width), width));
+    lines.extend(scene.axis(width).levels(Resource::Pool(pool.id), 3));
+    let oldest = pool.holders.first().map(|holder| &holder.site);
+    let source =
+        |width| scene.source(oldest.or(pool.uses.first().map(|seen| &seen.site)), 4, width);
+    lines.extend(columns(
+        width,
+        |width| section("Checkout sites", uses(pool, width), width),
+        source,
+    ));
     lines
 }
 
@@ -80,7 +85,7 @@ fn load(pool: &Pool, width: usize) -> Lines {
     let bar = meter(
         share,
         Some(Load::KNEE),
-        chart::level_style((share * 100.0) as u8),
+        chart::level_style(Level::new(share, true)),
         width.saturating_sub(34).min(60),
     );
     let mut lines = vec![join([
@@ -139,7 +144,7 @@ fn grouped<'a>(
     groups.into_iter().map(draw).collect()
 }
 
-fn holders(pool: &Pool, width: usize) -> Lines {
+fn holders(scene: &Scene, pool: &Pool, width: usize) -> Lines {
     let noun = |state| match state {
         HolderState::Suspended => "suspended task",
         HolderState::Running => "running task",
@@ -149,6 +154,19 @@ fn holders(pool: &Pool, width: usize) -> Lines {
     };
     let mut lines =
         grouped(pool.holders.iter().map(|one| (&one.site, noun(one.state), one.age_ms)), width);
+    let oldest = pool.holders.iter().map(|one| one.age_ms).fold(1e-3, Ms::max);
+    let each = |one: &Holder| {
+        let who = one
+            .task
+            .map_or_else(|| format!("thread {}", one.thread), |task| format!("task {task}"));
+        let age = line(format!("    {who:<14}{:>8} ", span(one.age_ms)), PLAIN);
+        let bar = meter(one.age_ms / oldest, None, ACCENT, 12);
+        let room = width.saturating_sub(age.width() + bar.width() + 1);
+        join([age, bar, gap(1), site(&one.site, MUTED, room)])
+    };
+    if scene.is_tall {
+        lines.extend(pool.holders.iter().take(OLDEST_HOLDERS).map(each));
+    }
     match pool.held.saturating_sub(pool.holders.len() as u64) {
         0 if lines.is_empty() => lines.push(line("  none", MUTED)),
         0 => {}

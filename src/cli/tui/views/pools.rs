@@ -4,8 +4,9 @@ use std::cell::OnceCell;
 
 use super::scene::Scene;
 use super::{Focus, Room, pool};
-use crate::cli::tui::history::pulse::{Resource, pool_level};
+use crate::cli::tui::history::pulse::{Level, Resource};
 use crate::cli::tui::state::Rank;
+use crate::cli::tui::widgets::chart::level_style;
 use crate::cli::tui::widgets::table::{Column, Table};
 use crate::cli::tui::widgets::text::{Line, Lines, line};
 use crate::cli::tui::widgets::theme::{MUTED, PLAIN};
@@ -30,9 +31,7 @@ fn oldest_ms(pool: &Pool) -> f64 {
 pub(super) fn draw(scene: &Scene, focus: Focus, room: Room) -> Lines {
     let axis = OnceCell::new();
     let past = |one: &Pool, width| {
-        axis.get_or_init(|| scene.axis(width))
-            .levels(Resource::Pool(one.id), 1, pool::level_style(one))
-            .remove(0)
+        axis.get_or_init(|| scene.axis(width)).levels(Resource::Pool(one.id), 1).remove(0)
     };
     let name = |one: &Pool, _| {
         line(
@@ -40,9 +39,8 @@ pub(super) fn draw(scene: &Scene, focus: Focus, room: Room) -> Lines {
             PLAIN,
         )
     };
-    let held = |one: &Pool| {
-        line(format!("{}/{}", one.held, one.size), pool::level_style(one)(pool_level(one)))
-    };
+    let held =
+        |one: &Pool| line(format!("{}/{}", one.held, one.size), level_style(Level::of_pool(one)));
     let oldest = |one: &Pool| {
         if one.holders.is_empty() { line("-", MUTED) } else { line(span(oldest_ms(one)), PLAIN) }
     };
@@ -53,7 +51,7 @@ pub(super) fn draw(scene: &Scene, focus: Focus, room: Room) -> Lines {
         })
         .by(|one| Rank::Number(one.waiting as f64))
         .first(),
-        Column::number("HELD", 8, held).by(|one| Rank::Number(pool_level(one).into())),
+        Column::number("HELD", 8, held).by(|one| Rank::Number(Level::of_pool(one).percent.into())),
         Column::number("LOAD", 6, |one: &Pool| {
             of_load(one, |load| pool::utilization(load.utilization(one.size)))
         })

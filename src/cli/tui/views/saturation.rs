@@ -1,10 +1,8 @@
 //! How full each runtime, blocking pool and pool is, now and over time.
 
-use ratatui::style::Style;
-
 use super::pool;
 use super::scene::Scene;
-use crate::cli::tui::history::pulse::{Resource, blocking_level, pool_level, workers_level};
+use crate::cli::tui::history::pulse::{Level, Resource};
 use crate::cli::tui::widgets::chart::{Axis, level_style, meter};
 use crate::cli::tui::widgets::text::{Line, Lines, WIDE, fit, gap, heading, join, line};
 use crate::cli::tui::widgets::theme::{ACCENT, BAD, BOLD, MUTED, PLAIN};
@@ -33,12 +31,12 @@ impl<'a> Grid<'a> {
 pub struct Gauge {
     label: String,
     /// `None` for the demo's throughput.
-    of: Option<Resource>,
-    level: u8,
-    style: fn(u8) -> Style,
+    of: Option<(Resource, Level)>,
     figures: Line,
     /// What waits for it.
     backlog: u64,
+    /// A percentage that is steadier than the level, for choosing what to show.
+    load: u8,
 }
 
 pub fn gauges(scene: &Scene) -> Vec<Gauge> {
@@ -52,8 +50,7 @@ pub fn gauges(scene: &Scene) -> Vec<Gauge> {
         gauges.push(Gauge {
             label: "throughput".into(),
             of: None,
-            level: 0,
-            style: level_style,
+            load: 0,
             figures,
             backlog: u64::MAX,
         });
@@ -63,9 +60,8 @@ pub fn gauges(scene: &Scene) -> Vec<Gauge> {
     }
     gauges.extend(snapshot.pools.iter().map(|one| Gauge {
         label: format!("{} {}", pool::kind(one), one.name),
-        of: Some(Resource::Pool(one.id)),
-        level: pool_level(one),
-        style: pool::level_style(one),
+        of: Some((Resource::Pool(one.id), Level::of_pool(one))),
+        load: one.load.as_ref().map_or(0, |load| (load.utilization(one.size) * 100.0) as u8),
         figures: pool::occupancy(one),
         backlog: if one.bulkhead { 0 } else { one.waiting },
     }));
@@ -93,9 +89,8 @@ fn of_runtime(scene: &Scene, runtime: &Runtime) -> [Gauge; 2] {
     [
         Gauge {
             label: format!("runtime {}", runtime.name),
-            of: Some(Resource::Workers(runtime.id)),
-            level: workers_level(runtime),
-            style: level_style,
+            of: Some((Resource::Workers(runtime.id), Level::of_workers(runtime, snapshot))),
+            load: u8::MAX,
             figures: join([workers, tasks.unwrap_or_default(), queue(runtime.queued, PLAIN)]),
             backlog: stuck as u64,
         },
@@ -105,9 +100,8 @@ fn of_runtime(scene: &Scene, runtime: &Runtime) -> [Gauge; 2] {
             } else {
                 "blocking pool".into()
             },
-            of: Some(Resource::BlockingPool(runtime.id)),
-            level: blocking_level(runtime),
-            style: level_style,
+            of: Some((Resource::BlockingPool(runtime.id), Level::of_blocking_pool(runtime))),
+            load: u8::MAX - 1,
             figures: join([line(threads, PLAIN), queue(queued, BAD.patch(BOLD))]),
             backlog: queued,
         },
@@ -118,10 +112,7 @@ fn of_runtime(scene: &Scene, runtime: &Runtime) -> [Gauge; 2] {
 pub fn draw(scene: &Scene, grid: &Grid, gauges: Vec<Gauge>, most: usize, height: usize) -> Lines {
     let total = gauges.len();
     let mut shown: Vec<_> = gauges.into_iter().enumerate().collect();
-    let is_workers = |gauge: &Gauge| matches!(gauge.of, Some(Resource::Workers(_)));
-    shown.sort_by_key(|(_, gauge)| {
-        std::cmp::Reverse((gauge.backlog > 0, is_workers(gauge), gauge.backlog, gauge.level))
-    });
+    shown.sort_by_key(|(_, gauge)| std::cmp::Reverse((gauge.backlog, gauge.load)));
     shown.truncate(most);
     shown.sort_by_key(|(index, _)| *index);
 
@@ -129,16 +120,16 @@ pub fn draw(scene: &Scene, grid: &Grid, gauges: Vec<Gauge>, most: usize, height:
         if most < total { format!("the fullest {most} of {total}, ") } else { String::new() };
     let mut lines =
         vec![heading("Saturation", join([line(hidden, MUTED), scene.scale()]), grid.width)];
-    for (_, Gauge { label, of, level, style, figures, .. }) in shown {
+    for (_, Gauge { label, of, figures, .. }) in shown {
         let (mut chart, now) = match of {
             None => (grid.axis.rates(&scene.throughput, height), figures),
-            Some(resource) => {
-                let bar = (grid.width >= WIDE).then(|| {
-                    join([meter(f64::from(level) / 100.0, None, style(level), 12), gap(1)])
-                });
-                let percent = line(format!("{level:>3}% "), style(level).patch(BOLD));
+            Some((resource, level)) => {
+                let (percent, style) = (level.percent, level_style(level));
+                let bar = (grid.width >= WIDE)
+                    .then(|| join([meter(f64::from(percent) / 100.0, None, style, 12), gap(1)]));
+                let percent = line(format!("{percent:>3}% "), style.patch(BOLD));
                 (
-                    grid.axis.levels(resource, height, style),
+                    grid.axis.levels(resource, height),
                     join([bar.unwrap_or_default(), percent, figures]),
                 )
             }

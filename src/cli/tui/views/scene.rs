@@ -42,6 +42,7 @@ pub struct Scene<'a> {
     pub findings: Vec<&'a Finding>,
     pub notices: Vec<&'a str>,
     pub is_live: bool,
+    pub is_tall: bool,
     pub processes: usize,
     pub demo: Option<&'a RunningDemo>,
     pub throughput: Vec<(Ms, f64)>,
@@ -94,6 +95,7 @@ impl<'a> Scene<'a> {
             findings,
             notices,
             is_live,
+            is_tall: false,
             processes,
             demo,
             throughput,
@@ -116,25 +118,32 @@ impl<'a> Scene<'a> {
 
     /// The source around `site`, and the stack that leads there.
     pub fn code(&self, site: Option<&Frame>, frames: &[Frame], width: usize) -> Lines {
+        self.code_within(if self.is_tall { 10 } else { 2 }, site, frames, width)
+    }
+
+    pub fn code_within(
+        &self,
+        around: usize,
+        site: Option<&Frame>,
+        frames: &[Frame],
+        width: usize,
+    ) -> Lines {
         // A checkout's site has no directory of its own.
         let in_stack = |site: &Frame| frames.iter().find(|frame| frame.is_same_line(site));
-        let located = site.map(|site| in_stack(site).unwrap_or(site));
+        let source = |width| self.source(site.and_then(in_stack).or(site), around, width);
+        columns(width, source, |width| section("Stack", stack::draw(frames, site, width), width))
+    }
+
+    pub fn source(&self, site: Option<&Frame>, around: usize, width: usize) -> Lines {
+        let Some(site) = site.filter(|site| site.file.is_some()) else { return Lines::new() };
         let started =
             UNIX_EPOCH.checked_add(Duration::from_millis(self.track.header.started_unix_ms));
-        let source = |width| {
-            let around = if frames.is_empty() { 3 } else { 4 };
-            let lines = located.and_then(|site| {
-                self.sources.draw(site, started.filter(|_| self.is_live), around, width)
-            });
-            match (lines, located.and_then(|site| site.file.as_ref())) {
-                (None, Some(_)) => vec![
-                    Line::default(),
-                    heading("Source", line("not on this machine", MUTED), width),
-                ],
-                (lines, _) => section("Source", lines.unwrap_or_default(), width),
+        match self.sources.draw(site, started.filter(|_| self.is_live), around, width) {
+            Some(lines) => section("Source", lines, width),
+            None => {
+                vec![Line::default(), heading("Source", line("not on this machine", MUTED), width)]
             }
-        };
-        columns(width, source, |width| section("Stack", stack::draw(frames, site, width), width))
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 use super::scene::Scene;
 use super::{Focus, Room, finding};
 use crate::cli::tui::history::pulse::Activity;
-use crate::cli::tui::state::Rank;
+use crate::cli::tui::state::{Rank, id_of};
 use crate::cli::tui::widgets::chart::{self, meter};
-use crate::cli::tui::widgets::table::{Column, Table, id_of};
+use crate::cli::tui::widgets::table::{Column, Table};
 use crate::cli::tui::widgets::text::{
     Line, Lines, clock, flush_right, gap, join, line, site, wrap,
 };

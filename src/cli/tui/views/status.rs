@@ -38,7 +38,7 @@ impl Status {
             (.., Target::Process(_)) if track.has_ended => {
                 Self::Stale("EXITED", last_state(format!("process {pid} has exited")))
             }
-            (_, Flow::Closed(_), Target::Process(_)) => {
+            (_, Flow::Closed, Target::Process(_)) => {
                 Self::Stale("GONE", last_state(format!("process {pid} died or hung up")))
             }
             (_, flow, _) if track.has_ended || *flow != Flow::Open => Self::Stale(
@@ -49,6 +49,7 @@ impl Status {
                 "SILENT",
                 last_state(format!("process {pid} is silent, perhaps stopped")),
             ),
+            _ if history.is_racing => Self::Loading,
             _ => Self::Live,
         }
     }

@@ -5,9 +5,9 @@ use std::cell::OnceCell;
 use super::scene::Scene;
 use super::{Focus, Room};
 use crate::cli::tui::history::pulse::Activity;
-use crate::cli::tui::state::Rank;
+use crate::cli::tui::state::{Rank, id_of};
 use crate::cli::tui::widgets::chart;
-use crate::cli::tui::widgets::table::{Column, Table, id_of};
+use crate::cli::tui::widgets::table::{Column, Table};
 use crate::cli::tui::widgets::text::{Line, Lines, gap, heading, join, line, site, wrap};
 use crate::cli::tui::widgets::theme::{ACCENT, BOLD, MUTED, PLAIN};
 use crate::findings::text::span;
@@ -141,7 +141,7 @@ pub(super) fn draw(scene: &Scene, focus: Focus, room: Room) -> Lines {
         Column::text("RUNTIME", 8, |one: &Thread, _| line(&one.runtime.name, PLAIN))
             .from(if snapshot.runtimes.len() > 1 { 0 } else { 120 }),
         Column::number("FOR", 8, stuck_for).by(|one| Rank::Number(one.stuck_ms())),
-        Column::number("AWAKE", 6, awake)
+        Column::number("IN USE", 7, awake)
             .by(|one| Rank::Number(one.awake().map_or(-1.0, f64::from))),
         Column::text("OVER TIME", 10, lane).stretch(2).from(100),
         Column::text("IN", 26, |one: &Thread, _| line(&one.what, PLAIN)).from(140),
@@ -192,7 +192,7 @@ fn details(scene: &Scene, thread: &Thread, width: usize) -> Lines {
         ));
     }
     if let Some(index) = thread.index() {
-        let remark = join([chart::legend(), gap(1), scene.scale()]);
+        let remark = join([chart::legend(), gap(3), scene.scale()]);
         lines.extend([Line::default(), heading("Over time", remark, width)]);
         lines.push(scene.axis(width).lane(thread.runtime.id, index..index + 1));
     }

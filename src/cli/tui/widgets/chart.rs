@@ -8,8 +8,8 @@ use ratatui::text::Span;
 use super::text::{Line, Lines, join, line};
 use super::theme::{ACCENT, BAD, GOOD, MUTED, PLAIN, WARNING};
 use crate::cli::tui::history::Track;
-use crate::cli::tui::history::pulse::{Activity, Pulse, Resource};
-use crate::snapshot::{Load, Ms};
+use crate::cli::tui::history::pulse::{Activity, Level, Pulse, Resource, Strain};
+use crate::snapshot::Ms;
 
 const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -54,8 +54,8 @@ impl<'a> Axis<'a> {
         peaks
     }
 
-    pub fn levels(&self, of: Resource, height: usize, style: fn(u8) -> Style) -> Lines {
-        bars(&self.peaks(|pulse| pulse.level(of)), height, style)
+    pub fn levels(&self, of: Resource, height: usize) -> Lines {
+        bars(&self.peaks(|pulse| pulse.level(of)), height, level_style)
     }
 
     /// A chart of values that are no part of the stream, scaled to the highest.
@@ -66,7 +66,7 @@ impl<'a> Axis<'a> {
             .map(|(_, rate)| *rate)
             .fold(1.0, f64::max);
         let spans = samples.windows(2).map(|pair| {
-            (self.touched(pair[0].0, pair[1].0), Some((pair[1].1 / top * 100.0) as u8))
+            (self.touched(pair[0].0, pair[1].0), Some(Level::new(pair[1].1 / top, false)))
         });
         bars(&self.fold(spans), height, |_| ACCENT)
     }
@@ -100,25 +100,28 @@ pub fn name(activity: Activity) -> &'static str {
 pub fn legend() -> Line {
     let entry = |activity| {
         let (mark, style) = mark(activity);
-        join([line(format!(" {mark} "), style), line(format!("{} ", name(activity)), MUTED)])
+        join([line(format!("  {mark} "), style), line(name(activity), MUTED)])
     };
-    join([Activity::Idle, Activity::Running(50), Activity::Busy, Activity::Blocked].map(entry))
+    let mut all =
+        join([Activity::Idle, Activity::Running(50), Activity::Busy, Activity::Blocked].map(entry));
+    all.spans[0].content = all.spans[0].content.trim_start().to_owned().into();
+    all
 }
 
-pub fn level_style(percent: u8) -> Style {
-    match percent {
-        100.. => BAD,
-        _ if f64::from(percent) >= Load::KNEE * 100.0 => WARNING,
-        _ => GOOD,
+pub fn level_style(level: Level) -> Style {
+    match level.strain {
+        Strain::Calm => GOOD,
+        Strain::High => WARNING,
+        Strain::Overrun => BAD,
     }
 }
 
-/// Percentages as a chart, top row first. It stops an eighth short, to keep clear of what is above.
-fn bars(levels: &[Option<u8>], height: usize, style: impl Fn(u8) -> Style) -> Lines {
-    let cell = |row: usize, level: Option<u8>| match level {
-        Some(0) if row == 0 => ('·', MUTED),
-        Some(level @ 1..) => {
-            let eighths = (usize::from(level) * (height * 8 - 1)).div_ceil(100);
+/// Top row first. It stops an eighth short, to keep clear of what is above.
+fn bars(levels: &[Option<Level>], height: usize, style: fn(Level) -> Style) -> Lines {
+    let cell = |row: usize, level: Option<Level>| match level {
+        Some(Level { percent: 0, .. }) if row == 0 => ('·', MUTED),
+        Some(level) => {
+            let eighths = (usize::from(level.percent) * (height * 8 - 1)).div_ceil(100);
             (EIGHTHS[eighths.saturating_sub(row * 8).min(8)], style(level))
         }
         _ => (' ', PLAIN),

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::text::{Lines, fit, join, line};
+use super::text::{Lines, fit, gap, join, line, wrap};
 use super::theme::{ACCENT, BOLD, MUTED, PLAIN, WARNING};
 use crate::snapshot::Frame;
 
@@ -56,10 +56,22 @@ impl Sources {
             } else {
                 (' ', MUTED, PLAIN)
             };
-            let text = line(text.get(indent..).unwrap_or(""), style);
-            fit(join([line(format!("{mark} {number:>digits$} │ "), margin), text]), width)
+            let (margin, text) = (
+                line(format!("{mark} {number:>digits$} │ "), margin),
+                text.get(indent..).unwrap_or(""),
+            );
+            match *number == wanted {
+                // The line that matters is never cut.
+                true => wrap(
+                    join([margin, gap(text.len() - text.trim_start().len())]),
+                    text.trim_start(),
+                    style,
+                    width,
+                ),
+                false => vec![fit(join([margin, line(text, style)]), width)],
+            }
         };
-        let mut lines: Lines = shown.iter().map(draw_line).collect();
+        let mut lines: Lines = shown.iter().flat_map(draw_line).collect();
         if built_before.is_some() && file.modified > built_before {
             lines.push(line(
                 "▲ this file is newer than the process, so the lines may have moved",

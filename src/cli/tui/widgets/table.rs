@@ -1,7 +1,5 @@
 //! A sortable, filterable table whose columns are declared as data. Only visible rows are formatted.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use super::text::{Line, Lines, fit, flush_right, gap, join, line, spread};
 use super::theme::{ACCENT, BOLD, INVERSE, MUTED};
 use crate::cli::tui::state::{Rank, TableState};
@@ -69,12 +67,6 @@ pub struct Table<'a, T> {
     pub id: fn(&T) -> u64,
     /// What a filter looks through.
     pub words: fn(&T) -> String,
-}
-
-pub fn id_of(key: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    key.hash(&mut hasher);
-    hasher.finish()
 }
 
 impl<'a, T> Table<'a, T> {

@@ -1,5 +1,7 @@
 //! Cutting, wrapping and placing text. All that is shown passes through [`span`].
 
+use std::sync::Arc;
+
 use ratatui::style::Style;
 use ratatui::text::Span;
 use unicode_truncate::UnicodeTruncateStr;
@@ -77,7 +79,12 @@ pub fn tail(text: &str, width: usize) -> String {
 pub fn site(frame: &Frame, style: Style, width: usize) -> Line {
     let mut shown = line(tail(&frame.place(), width), style);
     let room = width.saturating_sub(shown.width() + 4);
-    if let Some(function) = frame.function.as_ref().filter(|_| frame.file.is_some() && room >= 8) {
+    let has_room = |function: &&Arc<str>| {
+        function.rsplit("::").next().is_some_and(|name| name.len() + 3 <= room)
+    };
+    if let Some(function) =
+        frame.function.as_ref().filter(has_room).filter(|_| frame.file.is_some())
+    {
         shown.push_span(span(format!(" in {}", tail(function, room)), MUTED));
     }
     shown
