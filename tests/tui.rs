@@ -6,6 +6,9 @@ mod support;
 
 #[path = "tui/keys.rs"]
 mod keys;
+#[cfg(target_os = "linux")]
+#[path = "tui/pty.rs"]
+mod pty;
 #[path = "tui/screens.rs"]
 mod screens;
 #[path = "tui/streams.rs"]

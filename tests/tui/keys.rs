@@ -128,6 +128,15 @@ fn the_selection_stays_with_its_row() {
 }
 
 #[test]
+fn no_selection_on_the_overview_hides_a_new_error() {
+    let mut screen = live(streams::deadlock(), 40, SMALL);
+    screen.press("j");
+    assert_shows(&mut screen, &["BUSY WORKER", "finding 2 of 2"]);
+    screen.read(60);
+    assert_shows(&mut screen, &["DISPATCHER DEADLOCK", "finding 1 of 3"]);
+}
+
+#[test]
 fn of_several_processes_in_a_recording_the_worst_is_shown_first() {
     let mailer = streams::healthy()
         .text()

@@ -28,14 +28,14 @@ fn check(name: &str, (width, height): (u16, u16), screen: &mut Headless) {
 }
 
 fn check_views(name: &str, stream: fn() -> Stream, snapshots: usize, views: &[&str]) {
+    let mut screen = live(stream(), snapshots, SMALL);
     for size in [SMALL, LARGE] {
-        // From standard input, no age by the clock is shown when the stream ends.
-        let mut screen = Headless::showing("-", stream(), size);
-        screen.read(snapshots);
+        screen.resize(size);
         for (view, keys) in VIEWS.iter().filter(|(view, _)| views.contains(view)) {
             screen.press(keys);
             check(&format!("{name}_{view}"), size, &mut screen);
         }
+        screen.press("\x1b");
     }
 }
 

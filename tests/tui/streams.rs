@@ -28,13 +28,11 @@ impl Stream {
 
     /// The lines of one snapshot, with its stacks.
     pub fn step(&mut self) -> Option<Vec<u8>> {
-        Some(
-            self.rest
-                .next()?
-                .iter()
-                .flat_map(|record| format!("{record}\n").into_bytes())
-                .collect(),
-        )
+        let line = |record| match record {
+            Value::String(written) => written + "\n",
+            record => format!("{record}\n"),
+        };
+        Some(self.rest.next()?.into_iter().map(line).collect::<String>().into_bytes())
     }
 
     pub fn text(self) -> String {
@@ -195,7 +193,8 @@ pub fn crowd(snapshots: u64, every_ms: u64) -> Stream {
             load(50 + id * 6, 0.1, 20.0),
         )
     };
-    let pools: Vec<Value> = (0..50).map(pool).collect();
+    // Written once, or making the stream would cost more than reading it.
+    let pools = (0..50).map(pool).collect::<Value>().to_string();
     let mut last_id = 1;
     let step = move |tick: u64| {
         let now = 1000 + tick * every_ms;
@@ -219,7 +218,8 @@ pub fn crowd(snapshots: u64, every_ms: u64) -> Stream {
                 json!({"ended": true, "wait": null}),
             ));
         }
-        records.push(json!({"snapshot": {"at_ms": now, "runtimes": [runtime(256, tick)], "pools": pools, "stalls": stalls}}));
+        let (runtime, stalls) = (runtime(256, tick), Value::from(stalls));
+        records.push(format!(r#"{{"snapshot":{{"at_ms":{now},"runtimes":[{runtime}],"pools":{pools},"stalls":{stalls}}}}}"#).into());
         records
     };
     Stream::new((0..snapshots).map(step))

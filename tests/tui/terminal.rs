@@ -1,120 +1,14 @@
 //! The real binary in a real terminal, against real processes.
 
-use std::io::{Read, Write};
-use std::num::NonZero;
-use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::Instant;
+use std::sync::Arc;
 
-use portable_pty::{Child, CommandBuilder, ExitStatus, MasterPty, PtySize, native_pty_system};
-use vt100::{Color, MouseProtocolMode, Parser};
+use vt100::Color;
 
+use crate::pty::Terminal;
 use crate::streams;
-use crate::support::{self, PATIENCE, Program, blockwatch, eventually, line_marked, ms, text};
+use crate::support::{self, Program, blockwatch, eventually, line_marked, text};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_blockwatch");
-
-struct Terminal {
-    child: Box<dyn Child + Send + Sync>,
-    master: Box<dyn MasterPty + Send>,
-    keys: Box<dyn Write + Send>,
-    parser: Arc<Mutex<Parser>>,
-    settings_before: String,
-}
-
-impl Terminal {
-    fn run(line: &[&str], sockets: &Path, variables: &[(&str, &str)]) -> Self {
-        let pair = native_pty_system().openpty(PtySize::default()).unwrap();
-        let mut command = CommandBuilder::from_argv(line.iter().map(Into::into).collect());
-        command.cwd(env!("CARGO_MANIFEST_DIR"));
-        command.env("BLOCKWATCH_DIR", sockets);
-        command.env_remove("NO_COLOR");
-        variables.iter().for_each(|(name, value)| command.env(name, value));
-        let settings_before = format!("{:?}", pair.master.get_termios());
-        let child = pair.slave.spawn_command(command).unwrap();
-        let parser = Arc::new(Mutex::new(Parser::new(cells(24), cells(80), 0)));
-        let (mut output, fed) = (pair.master.try_clone_reader().unwrap(), parser.clone());
-        thread::spawn(move || {
-            let mut bytes = [0; 1 << 16];
-            while let Ok(count @ 1..) = output.read(&mut bytes) {
-                fed.lock().unwrap().process(&bytes[..count]);
-            }
-        });
-        Self {
-            child,
-            keys: pair.master.take_writer().unwrap(),
-            master: pair.master,
-            parser,
-            settings_before,
-        }
-    }
-
-    fn screen(&self) -> vt100::Screen {
-        self.parser.lock().unwrap().screen().clone()
-    }
-
-    #[track_caller]
-    fn wait_until(&self, is_ready: impl Fn(&str) -> bool) {
-        let began = Instant::now();
-        while !is_ready(&self.screen().contents()) {
-            assert!(
-                began.elapsed() < PATIENCE,
-                "gave up waiting, at:\n{}",
-                self.screen().contents()
-            );
-            thread::sleep(ms(20));
-        }
-    }
-
-    #[track_caller]
-    fn wait_for(&self, wanted: &[&str]) {
-        self.wait_until(|screen| wanted.iter().all(|words| screen.contains(words)));
-    }
-
-    fn press(&mut self, keys: &str) {
-        self.keys.write_all(keys.as_bytes()).unwrap();
-    }
-
-    fn resize(&self, cols: u16, rows: u16) {
-        self.parser.lock().unwrap().screen_mut().set_size(cells(rows), cells(cols));
-        self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
-    }
-
-    fn signal(&self, name: &str) {
-        support::signal(self.child.process_id().unwrap(), name);
-    }
-
-    fn wait_until_restored(&self) {
-        eventually("the terminal to be as it was", || {
-            let screen = self.screen();
-            let is_taken = screen.alternate_screen()
-                || screen.hide_cursor()
-                || screen.mouse_protocol_mode() != MouseProtocolMode::None;
-            (!is_taken && format!("{:?}", self.master.get_termios()) == self.settings_before)
-                .then_some(())
-        });
-    }
-
-    fn finish(&mut self) -> ExitStatus {
-        let status = eventually("the TUI to exit", || self.child.try_wait().unwrap());
-        self.wait_until_restored();
-        status
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        if matches!(self.child.try_wait(), Ok(None)) {
-            let _ = self.child.kill();
-            let _ = self.child.wait();
-        }
-    }
-}
-
-fn cells(count: u16) -> NonZero<u16> {
-    count.try_into().unwrap()
-}
 
 fn deadlock() {
     let runtime = support::runtime(2);
@@ -214,6 +108,20 @@ fn with_a_stream_on_standard_input_keys_come_from_the_terminal() {
     tui.press("\x1b[Hn");
     tui.wait_for(&["PAUSED", "BLOCKED WORKER"]);
     tui.press("\x03");
+    assert!(tui.finish().success());
+}
+
+#[test]
+fn a_pipe_that_was_live_ends_on_its_last_state() {
+    let mut program = Program::start(deadlock);
+    program.wait_until_watched();
+    let line =
+        ["sh", "-c", r#""$0" record "$1" -o - | "$0" tui -"#, BINARY, &program.pid().to_string()];
+    let mut tui = Terminal::run(&line, &program.path("sockets"), &[]);
+    tui.wait_for(&["● LIVE", "DISPATCHER DEADLOCK"]);
+    program.kill();
+    tui.wait_for(&["NOT LIVE", "DISPATCHER DEADLOCK"]);
+    tui.press("q");
     assert!(tui.finish().success());
 }
 

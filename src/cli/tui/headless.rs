@@ -83,8 +83,10 @@ impl Headless {
 
     /// Makes one frame, and returns its text.
     pub fn text(&mut self) -> String {
-        // Frames here follow the stream and not the clock, so a slow machine is no silence.
-        self.app.feed.iter().for_each(|feed| feed.history().heard = std::time::Instant::now());
+        // Frames here follow the stream and not the clock, so its pace says nothing.
+        for mut history in self.app.feed.iter().map(Feed::history) {
+            (history.heard, history.is_racing) = (std::time::Instant::now(), false);
+        }
         let buffer = self.draw();
         let rows = buffer.content.chunks(usize::from(buffer.area.width).max(1));
         let rows = rows.map(|row| row.iter().map(|cell| cell.symbol()).collect::<String>());

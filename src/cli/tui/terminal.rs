@@ -40,18 +40,26 @@ fn leave() {
 
 #[cfg(unix)]
 fn leave_on_signals() -> io::Result<()> {
-    use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
+    use signal_hook::low_level::{emulate_default_handler, raise};
 
     let mut signals =
         signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
     std::thread::spawn(move || {
         for signal in &mut signals {
+            if signal != SIGTSTP {
+                // A terminal that takes no output must not keep the program alive.
+                std::thread::spawn(move || {
+                    std::thread::sleep(std::time::Duration::from_secs(5));
+                    emulate_default_handler(signal)
+                });
+            }
             let _no_drawing = io::stdout().lock();
             leave();
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
+            let _ = emulate_default_handler(signal);
             // It was only stopped. A resize is what has everything drawn again.
             let _ = enter();
-            let _ = signal_hook::low_level::raise(signal_hook::consts::SIGWINCH);
+            let _ = raise(SIGWINCH);
         }
     });
     Ok(())

@@ -16,6 +16,18 @@ use crate::stream::{Record, Session, Sessions};
 const THRIFT: u32 = 300;
 const FRESH: Duration = Duration::from_millis(500);
 
+/// While a thread stalls, diagnosis goes through every site. For each this many sites, a snapshot
+/// goes without it.
+const SITES_A_SNAPSHOT: usize = 1000;
+
+/// How much is worked out for one snapshot. Each includes those before it.
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    Snapshot,
+    Findings,
+    Totals,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Flow {
     Open,
@@ -29,6 +41,8 @@ pub struct Feed(Arc<Shared>);
 struct Shared {
     target: Target,
     is_recording: bool,
+    /// It is a file, or a pipe that may carry one.
+    may_be_past: bool,
     /// Locked before `history`, where both are.
     folder: Mutex<Folder>,
     history: Mutex<History>,
@@ -36,17 +50,18 @@ struct Shared {
 
 pub(super) struct Folder {
     pub sessions: Sessions,
-    snapshots_since_totals: usize,
+    /// Since totals were last made.
+    snapshots: usize,
     totals_due: Instant,
 }
 
 impl Feed {
     pub fn new(target: Target) -> Self {
         let now = Instant::now();
-        let folder =
-            Folder { sessions: Sessions::default(), snapshots_since_totals: 0, totals_due: now };
+        let folder = Folder { sessions: Sessions::default(), snapshots: 0, totals_due: now };
         let is_recording = matches!(&target, Target::File(path) if path.is_file());
         Self(Arc::new(Shared {
+            may_be_past: !matches!(target, Target::Process(_)),
             target,
             is_recording,
             folder: folder.into(),
@@ -114,67 +129,75 @@ impl Feed {
         folder.sessions.apply(record);
         let Some(session) = folder.sessions.current().filter(|_| is_moment) else { return };
 
-        if by_clock && !matches!(self.target(), Target::Process(_)) {
-            let mut history = self.history();
-            let known = history.tracks.iter().find(|track| track.header == session.header);
-            let advance = known.map_or(0.0, |track| session.snapshot.at_ms - track.latest.at);
-            history.note_pace(advance);
-        }
-        folder.snapshots_since_totals += 1;
+        folder.snapshots += 1;
         let began = Instant::now();
-        let is_due = |sites: usize| {
-            ((by_clock && began >= folder.totals_due) || folder.snapshots_since_totals >= 4 + sites)
-                && session.unnamed_stacks().next().is_none()
-        };
+        let (_, sites) = self.known(session).unzip();
+        let sites = sites.unwrap_or(0);
         let is_milestone = is_end || resume.is_some();
-        if self.note(session, resume, |sites| is_milestone || is_due(sites)) {
-            folder.snapshots_since_totals = 0;
+        let is_due = (by_clock && began >= folder.totals_due) || folder.snapshots >= 4 + sites;
+        let effort = if is_milestone || (is_due && session.unnamed_stacks().next().is_none()) {
+            Effort::Totals
+        } else if session.snapshot.stalls.is_empty()
+            || folder.snapshots.is_multiple_of(1 + sites / SITES_A_SNAPSHOT)
+        {
+            Effort::Findings
+        } else {
+            Effort::Snapshot
+        };
+        self.note(session, resume, effort);
+        if effort == Effort::Totals {
+            folder.snapshots = 0;
             folder.totals_due = began + FRESH.max(began.elapsed() * THRIFT);
         }
     }
 
-    /// Adds the session's present state. Returns whether that included totals.
-    fn note(
-        &self,
-        session: &Session,
-        resume: Option<Record>,
-        wants_totals: impl FnOnce(usize) -> bool,
-    ) -> bool {
-        let is_it = |track: &Track| track.header == session.header;
-        let known = self.history().tracks.iter().find(|track| is_it(track)).map(|track| {
-            (track.latest.at, track.totals.all().last().map_or(0, |totals| totals.sites.len()))
-        });
-        let (latest, sites) = known.unwrap_or_default();
+    /// The process's latest moment, and how many sites it has.
+    fn known(&self, session: &Session) -> Option<(Arc<Moment>, usize)> {
+        let history = self.history();
+        let track = history.tracks.iter().find(|track| track.header == session.header)?;
+        Some((track.latest.clone(), track.totals.all().last().map_or(0, |last| last.sites.len())))
+    }
+
+    /// Adds the session's present state.
+    fn note(&self, session: &Session, resume: Option<Record>, effort: Effort) {
+        let (known, _) = self.known(session).unzip();
+        let latest = known.as_ref().map_or(0.0, |moment| moment.at);
         // In a damaged recording, time could run backwards.
         let at = session.snapshot.at_ms.clamp(latest, 1e13);
         // The costly part is done while the screen is free to draw.
-        let moment = Arc::new(Moment::of(session, at, session.current_findings().into()));
-        let totals = wants_totals(sites).then(|| Totals::of(session, at));
-        let has_totals = totals.is_some();
+        let findings = match known.as_ref().filter(|_| effort == Effort::Snapshot) {
+            Some(last) => last.findings.iter().filter(|one| one.ongoing).cloned().collect(),
+            None => session.current_findings(),
+        };
+        let moment = Arc::new(Moment::of(session, at, findings));
+        let totals = (effort == Effort::Totals).then(|| Totals::of(session, at));
 
         let mut history = self.history();
         history.heard = Instant::now();
+        if self.0.may_be_past && known.is_some() {
+            history.note_pace(at - latest);
+        }
         let has_gaps = known.is_some() && resume.is_some() && at > latest;
         if known.is_none() {
             history.add(Track::new(session.header.clone(), moment.clone(), resume));
         }
         let budget = history.budget_of_each();
-        if let Some(track) = history.tracks.iter_mut().find(|track| is_it(track)) {
+        if let Some(track) = history.tracks.iter_mut().find(|track| track.header == session.header)
+        {
             track.push(moment, totals, budget);
             track.has_ended = session.ended;
             track.has_gaps |= has_gaps;
         }
-        has_totals
     }
 
     /// Call at the end of the stream.
     pub fn close(&self, records: &Records) {
         let folder = self.folder();
         for session in folder.sessions.all().iter().filter(|session| !session.ended) {
-            self.note(session, None, |_| true);
+            self.note(session, None, Effort::Totals);
         }
         let mut history = self.history();
-        if !matches!(self.target(), Target::Process(_)) {
+        if self.0.may_be_past {
             history.flaws = flaws(records, &folder.sessions);
         }
         history.flow = match records.finish() {

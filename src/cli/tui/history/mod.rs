@@ -21,13 +21,16 @@ use crate::stream::{Header, Record};
 /// The bytes of history that all processes share.
 const BUDGET: usize = 64 << 20;
 const MAX_TRACKS: usize = 256;
+/// Pulses are also kept merged to these lengths, so that a long chart costs what a short one does.
+const GRAINS: [Ms; 4] = [400.0, 1600.0, 6400.0, 25_600.0];
 
 /// One process's past. It has at least one moment.
 pub struct Track {
     pub header: Header,
     pub latest: Arc<Moment>,
     pub moments: Series<Arc<Moment>>,
-    pub pulses: Series<Pulse>,
+    pulses: Series<Pulse>,
+    coarse_pulses: [Series<Pulse>; GRAINS.len()],
     pub totals: Series<Totals>,
     /// The last of its gravest moments.
     pub worst: Arc<Moment>,
@@ -46,6 +49,7 @@ impl Track {
             latest: first.clone(),
             moments: Series::default(),
             pulses: Series::default(),
+            coarse_pulses: Default::default(),
             totals: Series::default(),
             worst: first,
             has_ended: false,
@@ -59,8 +63,12 @@ impl Track {
             true => last.at,
             false => last.from,
         });
-        self.pulses.push(Pulse::of(&moment, previous), budget / 8);
-        totals.into_iter().for_each(|totals| self.totals.push(totals, budget / 8 * 3));
+        let pulse = Pulse::of(&moment, previous);
+        for (coarse, grain) in self.coarse_pulses.iter_mut().zip(GRAINS) {
+            coarse.push_coarsely(pulse.clone(), grain, budget / 32);
+        }
+        self.pulses.push(pulse, budget / 8);
+        totals.into_iter().for_each(|totals| self.totals.push(totals, budget / 4));
         if moment.gravity() >= self.worst.gravity() {
             self.worst = moment.clone();
         }
@@ -70,8 +78,15 @@ impl Track {
 
     fn fit(&mut self, budget: usize) {
         self.pulses.fit(budget / 8);
-        self.totals.fit(budget / 8 * 3);
+        self.coarse_pulses.iter_mut().for_each(|coarse| coarse.fit(budget / 32));
+        self.totals.fit(budget / 4);
         self.moments.fit(budget / 2);
+    }
+
+    /// The coarsest pulses that are no longer than `step`.
+    pub fn pulses(&self, step: Ms) -> &Series<Pulse> {
+        let fitting = GRAINS.iter().rposition(|&grain| grain <= step);
+        fitting.map_or(&self.pulses, |index| &self.coarse_pulses[index])
     }
 
     pub fn began(&self) -> Ms {

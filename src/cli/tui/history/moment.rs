@@ -18,7 +18,7 @@ pub struct Moment {
     pub at: Ms,
     pub snapshot: Arc<Snapshot>,
     /// What goes on, or has just ended.
-    pub findings: Arc<[Finding]>,
+    pub findings: Vec<Finding>,
     /// Those that the snapshot's stalls refer to.
     pub stacks: Stacks,
     attached: bool,
@@ -26,7 +26,7 @@ pub struct Moment {
 }
 
 impl Moment {
-    pub fn of(session: &Session, at: Ms, findings: Arc<[Finding]>) -> Self {
+    pub fn of(session: &Session, at: Ms, findings: Vec<Finding>) -> Self {
         let snapshot = session.snapshot.clone();
         let ids = snapshot.stalls.iter().flat_map(Stall::stack_ids);
         let stacks: Stacks =

@@ -36,6 +36,7 @@ pub enum Resource {
     Pool(u32),
 }
 
+#[derive(Clone)]
 pub struct Pulse {
     pub from: Ms,
     pub at: Ms,

@@ -33,6 +33,17 @@ impl<T: Entry> Series<T> {
         self.fit(budget);
     }
 
+    /// Like `push`, but keeps one entry for each stretch of `grain`.
+    pub fn push_coarsely(&mut self, mut entry: T, grain: Ms, budget: usize) {
+        let place = |entry: &T| (entry.at() / grain).ceil();
+        if let Some(mut last) = self.entries.pop_if(|last| place(last) == place(&entry)) {
+            self.bytes -= last.bytes();
+            last.absorb(entry);
+            entry = last;
+        }
+        self.push(entry, budget);
+    }
+
     pub fn fit(&mut self, budget: usize) {
         if self.bytes <= budget {
             return;

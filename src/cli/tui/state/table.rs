@@ -87,9 +87,14 @@ impl TableState {
         if self.made_from != wanted {
             self.made_from = wanted;
             let filter = self.filter.to_lowercase();
+            let parts: Vec<_> = filter.split_whitespace().collect();
             let passes = |row: &T| {
-                let words = words(row).to_lowercase();
-                filter.split_whitespace().all(|wanted| words.contains(wanted))
+                let mut words = words(row);
+                match filter.is_ascii() {
+                    true => words.make_ascii_lowercase(),
+                    false => words = words.to_lowercase(),
+                }
+                parts.iter().all(|part| words.contains(part))
             };
             let passing =
                 rows.iter().enumerate().filter(|(_, row)| filter.is_empty() || passes(row));

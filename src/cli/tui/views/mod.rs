@@ -101,7 +101,9 @@ fn draw_process(app: &mut App, history: &History, status: &Status, room: Room) -
 fn waiting(target: &Target, flow: &Flow, width: usize) -> Lines {
     let text = match flow {
         Flow::Open => paragraph(
-            &format!("Waiting for {target}. If it is stopped or in a debugger, let it continue."),
+            &format!(
+                "Waiting for {target}. A large binary takes a while to read; a stopped process has to be continued."
+            ),
             width,
         ),
         Flow::Closed => paragraph(&format!("Nothing was observed before {target} ended."), width),

@@ -69,8 +69,9 @@ fn nothing_watched(width: usize) -> Lines {
             code("}", MUTED),
         ],
         blank(),
-        paragraph("It comes from the package tokio-blockwatch. This screen opens the service as soon as it runs. If it runs as another user, give its id: blockwatch tui PID", width),
+        paragraph("It comes from the package tokio-blockwatch. This screen opens the service as soon as it runs.", width),
         blank(),
+        paragraph("For a process that is hung now, or another user's: blockwatch tui PID", width),
         paragraph("To see a broken service first: blockwatch demo", width),
     ]
     .concat()

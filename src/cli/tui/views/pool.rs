@@ -161,8 +161,10 @@ fn holders(scene: &Scene, pool: &Pool, width: usize) -> Lines {
             .map_or_else(|| format!("thread {}", one.thread), |task| format!("task {task}"));
         let age = line(format!("    {who:<14}{:>8} ", span(one.age_ms)), PLAIN);
         let bar = meter(one.age_ms / oldest, None, ACCENT, 12);
-        let room = width.saturating_sub(age.width() + bar.width() + 1);
-        join([age, bar, gap(1), site(&one.site, MUTED, room)])
+        let label = one.label.iter().map(|label| line(format!(" {label:?}"), PLAIN));
+        let head = join([age, bar].into_iter().chain(label).chain([gap(1)]));
+        let room = width.saturating_sub(head.width());
+        join([head, site(&one.site, MUTED, room)])
     };
     if scene.is_tall {
         lines.extend(pool.holders.iter().take(OLDEST_HOLDERS).map(each));

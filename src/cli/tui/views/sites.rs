@@ -1,5 +1,7 @@
 //! The table of the lines at which workers have stalled, by the time that they took.
 
+use std::fmt::Write;
+
 use super::scene::Scene;
 use super::{Focus, Room, finding};
 use crate::cli::tui::history::pulse::Activity;
@@ -63,10 +65,13 @@ pub(super) fn draw(scene: &Scene, focus: Focus, room: Room) -> Lines {
         columns,
         id: |one| id_of((&one.finding, &one.caller)),
         words: |one| {
-            let mut words =
-                [chart::name(activity(one)), one.label.as_deref().unwrap_or("")].join(" ");
-            for frame in one.site.iter().chain(&one.caller) {
-                words.extend([" ", &frame.place(), " ", frame.function.as_deref().unwrap_or("")]);
+            // One allocation, as this is done for thousands of rows at each key.
+            let mut words = String::with_capacity(256);
+            words.extend([chart::name(activity(one)), " ", one.label.as_deref().unwrap_or("")]);
+            for Frame { file, line, function, .. } in one.site.iter().chain(&one.caller) {
+                let [file, function] = [file, function].map(|part| part.as_deref().unwrap_or(""));
+                words.extend([" ", function, " ", file]);
+                let _ = write!(words, ":{}", line.unwrap_or(0));
             }
             words
         },

@@ -28,7 +28,7 @@ impl<'a> Axis<'a> {
         // Columns stand at fixed times, so that a chart slides and does not shimmer.
         let start = ((end / step).ceil() - columns as Ms) * step;
         let mut axis = Self { columns, start, step, pulses: Vec::new() };
-        let shown = track.pulses.after(start).iter().take_while(|pulse| pulse.from < end);
+        let shown = track.pulses(step).after(start).iter().take_while(|pulse| pulse.from < end);
         axis.pulses = shown.map(|pulse| (axis.touched(pulse.from, pulse.at), pulse)).collect();
         axis
     }
