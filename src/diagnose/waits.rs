@@ -52,9 +52,10 @@ use WaitKind::*;
 
 /// The first that matches wins, so a library comes before the primitives that it is built from.
 #[rustfmt::skip]
-static KNOWN: [KnownWait; 27] = [
+static KNOWN: [KnownWait; 28] = [
     wait(Incidental, "the kernel's memory management", &[], &["page fault", "mmap", "clone"]),
     wait(Incidental, "the allocator's lock", &["__lll_lock_wait_private", "_int_malloc", "_int_free", "__libc_malloc", "malloc_mutex_lock", "__rdl_alloc", "__rdl_dealloc", "__rdl_realloc", "std::sys::alloc"], &[]),
+    wait(Incidental, "blockwatch's own start-up", &["blockwatch::service::Service"], &[]),
     wait(Shutdown, "the runtime's shutdown", &["BlockingPool::shutdown", "runtime/blocking/shutdown.rs"], &[]),
     wait(Validation, "a pool's validity check of a connection", &["::is_valid", "::try_get_inner"], &[]),
     wait(Checkout, "an r2d2 checkout", &["r2d2::Pool", "/r2d2-0"], &[]),

@@ -6,9 +6,12 @@ use std::time::Instant;
 
 use tokio::task::JoinHandle;
 
-use super::shared::{Attention, attention};
+use super::shared::{Attention, attention, coarse_nanos};
 use super::sites::{Site, SiteId};
 use super::slot::{self, Wrapper};
+
+/// Up to this much may be put down to a brief call just because a tick fell into it.
+const LONGEST_TICKS_NS: u64 = 50_000_000;
 
 /// Names and times a call where it stands.
 ///
@@ -48,20 +51,45 @@ where
 fn timed<T>(site: SiteId, call: impl FnOnce() -> T) -> T {
     let _entered = slot::enter(Wrapper::Call, site);
     let watched = site.get().filter(|_| attention() > Attention::None);
-    let _running = watched.map(|site| Running { site, since: Instant::now() });
+    let _running = watched.map(|site| Running::new(site));
     call()
 }
 
 /// Counts the call when it ends, also by a panic.
 struct Running {
     site: &'static Site,
-    since: Instant,
+    since: Since,
+}
+
+enum Since {
+    Exactly(Instant),
+    /// For calls so brief that reading a clock twice would outweigh them. Ticks fall into such
+    /// calls in proportion to their time, so the total still comes out right.
+    Tick(u64),
+}
+
+impl Running {
+    #[inline]
+    fn new(site: &'static Site) -> Self {
+        let since = if site.is_brief() {
+            Since::Tick(coarse_nanos())
+        } else {
+            Since::Exactly(Instant::now())
+        };
+        Self { site, since }
+    }
 }
 
 impl Drop for Running {
     #[inline]
     fn drop(&mut self) {
-        self.site.add_call(self.since.elapsed());
+        match self.since {
+            Since::Exactly(began) => self.site.add_call(began.elapsed().as_nanos() as u64, true),
+            Since::Tick(began) => {
+                let took = coarse_nanos().saturating_sub(began);
+                self.site.add_call(took, took > LONGEST_TICKS_NS);
+            }
+        }
     }
 }
 

@@ -105,12 +105,21 @@ impl Site {
         })
     }
 
+    /// Whether its calls are many, and take under 2 µs on average.
     #[inline]
-    pub fn add_call(&self, took: Duration) {
-        let took = took.as_nanos() as u64;
+    pub fn is_brief(&self) -> bool {
+        let count = self.count.load(Relaxed);
+        count >= 10_000 && self.total_ns.load(Relaxed) / 2000 < count
+    }
+
+    /// `is_own_time` says that `took`, in nanoseconds, is this call's and no estimate for many.
+    #[inline]
+    pub fn add_call(&self, took: u64, is_own_time: bool) {
         self.count.fetch_add(1, Relaxed);
-        self.total_ns.fetch_add(took, Relaxed);
-        if took > self.longest_ns.load(Relaxed) {
+        if took > 0 {
+            self.total_ns.fetch_add(took, Relaxed);
+        }
+        if is_own_time && took > self.longest_ns.load(Relaxed) {
             self.longest_ns.fetch_max(took, Relaxed);
         }
     }

@@ -130,9 +130,12 @@ fn by_build_id(elf: &Elf) -> Option<PathBuf> {
 }
 
 /// A path that leads to an open file, whatever has become of its name.
+#[cfg(unix)]
 fn path_of(file: &File) -> PathBuf {
-    cfg_select! {
-        unix => format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)).into(),
-        _ => { let _ = file; PathBuf::new() }
-    }
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)).into()
+}
+
+#[cfg(not(unix))]
+fn path_of(_: &File) -> PathBuf {
+    PathBuf::new()
 }

@@ -57,6 +57,7 @@ fn serve(
         reply(addresses.into_iter().map(|address| (address, symbols_at(address))).collect());
     }
     backtrace::clear_symbol_cache();
+    os::return_freed_memory();
 }
 
 /// Without one, debug info cannot be opened, and the addresses would stay nameless for good.

@@ -11,7 +11,7 @@ use crate::os::{self, Process, Tid};
 use crate::snapshot::Ms;
 
 /// Threads are listed this often even if their number has stayed the same.
-const RELIST_MS: Ms = 1000.0;
+const RELIST_MS: Ms = 3000.0;
 
 pub(super) struct Thread {
     pub anchor: Option<u64>,

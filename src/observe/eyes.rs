@@ -66,7 +66,9 @@ impl Eyes {
     }
 
     pub fn end_tick(&mut self) {
-        if let (Some(since), Some(cpu)) = (self.spending_since.take(), os::own_cpu_time()) {
+        if let Some(since) = self.spending_since.take()
+            && let Some(cpu) = os::own_cpu_time()
+        {
             self.credit = (self.credit - (ms(cpu) - since)).max(-MAX_CREDIT_MS);
         }
     }

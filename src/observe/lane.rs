@@ -96,7 +96,8 @@ impl Lane {
             sighting = sight();
         }
         let ended = self.end(eyes, census);
-        self.episode = sighting.map(|sighting| eyes.open(sighting));
+        self.episode =
+            sighting.filter(|_| eyes.can_afford_more()).map(|sighting| eyes.open(sighting));
         ended
     }
 

@@ -109,8 +109,9 @@ impl Watchdog {
 
     /// One tick. Returns how long to sleep before the next.
     pub fn tick(&mut self) -> Duration {
-        let awake = self.runtimes.iter().any(WatchedRuntime::has_episodes);
-        let now = self.host.wake(awake);
+        let is_precise =
+            self.eyes.thorough || self.runtimes.iter().any(WatchedRuntime::has_suspects);
+        let now = self.host.wake(is_precise);
         self.eyes.begin_tick(now, self.host.lost());
         let mut sleep = CALM_MS / 2.0;
         for runtime in &mut self.runtimes {
@@ -129,7 +130,9 @@ impl Watchdog {
         if has_news && now - self.published_at >= self.spacing {
             return Some(self.snapshot(viewed));
         }
-        if now - self.surveyed_at < SURVEY_MS {
+        let is_quiet =
+            !viewed && !self.was_eventful && self.runtimes.iter().all(|one| one.is_dozing(now));
+        if now - self.surveyed_at < if is_quiet { CALM_MS / 3.0 } else { SURVEY_MS } {
             return None;
         }
         let eventful = self.survey(now, viewed);

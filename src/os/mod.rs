@@ -9,16 +9,13 @@
 pub(crate) mod children;
 pub(crate) mod socket;
 
-cfg_select! {
-    all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")) => {
-        mod linux;
-        pub(crate) use linux::*;
-    }
-    _ => {
-        mod portable;
-        pub(crate) use portable::*;
-    }
-}
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[path = "linux/mod.rs"]
+mod system;
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+#[path = "portable.rs"]
+mod system;
+pub(crate) use system::*;
 
 use std::io::{self, Write};
 use std::thread;
@@ -97,6 +94,25 @@ pub(crate) fn write_stderr(text: &str) {
     #[cfg(not(unix))]
     let mut stderr = io::stderr();
     let _ = stderr.write_all(text.as_bytes());
+}
+
+/// Has glibc give freed memory back to the system, which it otherwise keeps for reuse.
+///
+/// That locks each of the program's heaps in turn. So it is left out where they are large enough
+/// for the pause to matter, and for our share of them not to.
+pub(crate) fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        const SMALL_KIB: u64 = 512 << 10;
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let heaps = status.lines().find_map(|line| {
+            line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok()
+        });
+        if heaps.is_some_and(|kib: u64| kib < SMALL_KIB) {
+            // SAFETY: takes no pointer, and touches no memory that is in use.
+            unsafe { libc::malloc_trim(0) };
+        }
+    }
 }
 
 /// Runs `hook` when the process exits normally.

@@ -31,10 +31,13 @@ use threads::Threads;
 /// # }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Bulkhead {
+pub struct Bulkhead(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
     permits: Arc<Semaphore>,
     tracker: PoolTracker,
-    threads: Arc<Threads>,
+    threads: Threads,
 }
 
 /// A turn in a [`Bulkhead`], until it is dropped.
@@ -52,11 +55,11 @@ impl Bulkhead {
     pub fn new(name: impl Into<String>, size: usize) -> Self {
         let name = name.into();
         assert!(size > 0, "bulkhead {name:?} has size 0, and would let nobody in");
-        Self {
+        Self(Arc::new(Shared {
             permits: Arc::new(Semaphore::new(size)),
-            threads: Arc::new(Threads::new(&name, size)),
+            threads: Threads::new(&name, size),
             tracker: PoolTracker::for_bulkhead(name, size),
-        }
+        }))
     }
 
     /// Waits for a turn, first come first served. Dropping the future gives up its place.
@@ -67,7 +70,7 @@ impl Bulkhead {
     }
 
     async fn enter_at(&self, site: SiteId) -> Permit {
-        let turn = self.tracker.checkout_async_at(site, self.permits.clone().acquire_owned());
+        let turn = self.0.tracker.checkout_async_at(site, self.0.permits.clone().acquire_owned());
         Permit(turn.await.expect("a bulkhead never closes its semaphore"))
     }
 
@@ -91,7 +94,7 @@ impl Bulkhead {
             let permit = gate.enter_at(site).await;
             let runtime = Handle::try_current().ok();
             let (reply, replied) = oneshot::channel();
-            gate.threads.submit(Box::new(move || {
+            gate.0.threads.submit(Box::new(move || {
                 let _entered = runtime.as_ref().map(Handle::enter);
                 // Using the permit makes this thread its holder on record.
                 let _: &OwnedSemaphorePermit = &permit.0;
@@ -108,6 +111,6 @@ impl Bulkhead {
 
     /// The bulkhead's counts at this moment.
     pub fn counts(&self) -> PoolCounts {
-        self.tracker.counts()
+        self.0.tracker.counts()
     }
 }

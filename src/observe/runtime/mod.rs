@@ -73,6 +73,7 @@ pub(super) struct WatchedRuntime {
     published_at: Option<Ms>,
     shutdown_at: Option<Ms>,
     has_episodes: bool,
+    has_suspects: bool,
     has_news: bool,
     left: bool,
 }
@@ -97,6 +98,7 @@ impl WatchedRuntime {
             published_at: None,
             shutdown_at: None,
             has_episodes: false,
+            has_suspects: false,
             has_news: false,
             left: false,
             metrics,
@@ -125,8 +127,16 @@ impl WatchedRuntime {
         self.spec.attention
     }
 
-    pub fn has_episodes(&self) -> bool {
-        self.has_episodes
+    /// Whether one of its polls has been seen more than once, and may become a stall.
+    pub fn has_suspects(&self) -> bool {
+        self.has_suspects
+    }
+
+    /// No worker has been seen awake for a while, and no job runs.
+    pub fn is_dozing(&self, now: Ms) -> bool {
+        now - self.awake_at > 1000.0
+            && self.jobs.is_empty()
+            && self.spec.attention < Attention::Thorough
     }
 
     /// Whether something has happened that should not wait for the next survey.
@@ -166,11 +176,11 @@ impl WatchedRuntime {
         if self.left {
             return 0.1;
         }
-        self.has_episodes = false;
+        (self.has_episodes, self.has_suspects) = (false, false);
         self.awake_at = self.awake_at.min(now);
         let threshold = self.spec.threshold;
-        let is_dozing = now - self.awake_at > 1000.0 && !eyes.thorough;
-        let mut next_tick = (threshold * if is_dozing { 0.45 } else { 0.25 }).clamp(0.1, 25.0);
+        let mut next_tick =
+            (threshold * if self.is_dozing(now) { 0.47 } else { 0.25 }).clamp(0.1, 25.0);
 
         self.first_lane = (self.first_lane + 7) % self.lanes.len();
         for index in (self.first_lane..self.lanes.len()).chain(0..self.first_lane) {
@@ -199,6 +209,7 @@ impl WatchedRuntime {
         let lane = index.map_or(&self.body, |index| &self.lanes[index]);
         let Some(episode) = &lane.episode else { return Ms::MAX };
         (self.has_episodes, self.awake_at) = (true, now);
+        self.has_suspects |= episode.started < now;
         let missing = self.spec.threshold_for(episode) - episode.account.total();
         self.has_news |= missing <= 0.0 && !episode.published;
         let usual = self.spec.threshold / 4.0;

@@ -56,7 +56,10 @@ impl WatchedRuntime {
             lane.follow(sight, threshold, eyes, census)
         };
         let ended = follow(&mut self.lanes[index], census);
-        if self.lanes[index].episode.is_none() && self.search_for(index, has_beaten, now, census) {
+        if self.lanes[index].episode.is_none()
+            && eyes.can_afford_more()
+            && self.search_for(index, has_beaten, now, census)
+        {
             follow(&mut self.lanes[index], census);
         }
         if self.lanes[index].episode.is_some() {

@@ -7,9 +7,9 @@ use std::fs;
 use std::ops::Range;
 use std::sync::Arc;
 
+use object::NativeEndian;
 use object::elf::{FileHeader64, PT_GNU_EH_FRAME, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
-use object::NativeEndian;
 
 use super::Process;
 

@@ -123,7 +123,8 @@ fn first_sample(records: &[u8]) -> Option<StackCopy> {
         return first_sample(rest);
     }
     let (words, _) = record.as_chunks();
-    let [_header, _abi, frame_pointer, sp, pc, _size] = words.first_chunk()?.map(u64::from_ne_bytes);
+    let [_header, _abi, frame_pointer, sp, pc, _size] =
+        words.first_chunk()?.map(u64::from_ne_bytes);
     let copied = u64::from_ne_bytes(*words.last()?) as usize;
     Some(StackCopy {
         registers: Registers { pc, sp, frame_pointer: Some(frame_pointer) },

@@ -157,9 +157,8 @@ pub(super) fn remote(address: u64, length: usize) -> libc::iovec {
 pub(super) fn read_memory(pid: u32, parts: &[libc::iovec], buffer: &mut [u8]) -> usize {
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     // SAFETY: the kernel writes only within `buffer`, and checks the addresses in `parts` itself.
-    let read = unsafe {
-        libc::process_vm_readv(pid as _, &local, 1, parts.as_ptr(), parts.len() as _, 0)
-    };
+    let read =
+        unsafe { libc::process_vm_readv(pid as _, &local, 1, parts.as_ptr(), parts.len() as _, 0) };
     usize::try_from(read).unwrap_or(0)
 }
 

@@ -9,8 +9,8 @@ use std::cell::UnsafeCell;
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::{fs, io, mem, ptr};
 
 use super::perf::Event;
@@ -148,7 +148,8 @@ fn our_signal() -> io::Result<c_int> {
         // SAFETY: with no new action, `sigaction` only writes the present one to this local.
         unsafe {
             let mut present: libc::sigaction = mem::zeroed();
-            (libc::sigaction(signal, ptr::null(), &mut present) == 0).then_some(present.sa_sigaction)
+            (libc::sigaction(signal, ptr::null(), &mut present) == 0)
+                .then_some(present.sa_sigaction)
         }
     };
     let install = |signal| {
@@ -172,9 +173,8 @@ fn our_signal() -> io::Result<c_int> {
 
 extern "C" fn on_timer(_signal: c_int, _info: *mut libc::siginfo_t, context: *mut c_void) {
     let tid = super::thread_id();
-    let claim = |mailbox: &&Mailbox| {
-        mailbox.state.compare_exchange(tid, FILLING, AcqRel, Relaxed).is_ok()
-    };
+    let claim =
+        |mailbox: &&Mailbox| mailbox.state.compare_exchange(tid, FILLING, AcqRel, Relaxed).is_ok();
     let Some(mailbox) = MAILBOXES.iter().find(claim) else { return };
     // SAFETY: the kernel passes a valid `ucontext_t`; `FILLING` makes the contents ours alone; and
     // `errno` is this thread's own, put back so that the interrupted code sees no change.

@@ -87,7 +87,8 @@ mod tests {
         let fault = call("-1 0x7ffd10 0x55aa00\n");
         assert_eq!((&*fault.name, fault.registers.sp), ("page fault", 0x7ffd10));
 
-        let futex = call(&format!("{} 0xab0 0x89 0x2 0x7f00 0x0 0xff 0x10 0x20\n", libc::SYS_futex));
+        let futex =
+            call(&format!("{} 0xab0 0x89 0x2 0x7f00 0x0 0xff 0x10 0x20\n", libc::SYS_futex));
         assert!(futex.is_futex() && futex.timed);
         assert_eq!((futex.object, futex.registers.sp, futex.registers.pc), (0xab0, 0x10, 0x20));
     }

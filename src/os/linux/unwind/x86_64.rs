@@ -28,7 +28,8 @@ impl Walker {
     pub fn walk(&mut self, code: &mut Code, stack: &mut StackMemory, start: Registers) -> Walk {
         let bp = start.frame_pointer.unwrap_or(UNKNOWN);
         let mut walk = Walk { frames: vec![start.pc], reached_root: false };
-        let stuck = self.extend(code, stack, &mut walk, UnwindRegsX86_64::new(start.pc, start.sp, bp));
+        let stuck =
+            self.extend(code, stack, &mut walk, UnwindRegsX86_64::new(start.pc, start.sp, bp));
         if walk.reached_root || stuck.bp() != UNKNOWN {
             return walk;
         }
@@ -39,7 +40,12 @@ impl Walker {
         for offset in (size..size + MAX_FRAME_BYTES).chain(0..size).step_by(8) {
             let bp = stuck.sp() + offset;
             if stack.word(bp + 8).and_then(|address| code.index_of(address)).is_some() {
-                self.extend(code, stack, &mut walk, UnwindRegsX86_64::new(stuck.ip(), stuck.sp(), bp));
+                self.extend(
+                    code,
+                    stack,
+                    &mut walk,
+                    UnwindRegsX86_64::new(stuck.ip(), stuck.sp(), bp),
+                );
                 if walk.reached_root {
                     break;
                 }
@@ -85,7 +91,8 @@ impl Walker {
 
     fn is_root(&mut self, address: FrameAddress, mut registers: UnwindRegsX86_64) -> bool {
         registers.set_bp(UNKNOWN);
-        let step = self.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut |_| Err(()));
+        let step =
+            self.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut |_| Err(()));
         step == Ok(None)
     }
 
