@@ -49,18 +49,18 @@ impl WatchedRuntime {
             };
             self.lanes[index].worker.take_if(has_left);
         }
-        let mut follow = |lane: &mut Lane, census: &Census| {
+        let follow = |lane: &mut Lane, eyes: &mut Eyes, census: &Census| {
             let worker = lane.worker;
             let sight =
                 || Some(Sighting { poll: tokio.poll(&worker?)?, thread: Some(worker?.tid) });
             lane.follow(sight, threshold, eyes, census)
         };
-        let ended = follow(&mut self.lanes[index], census);
+        let ended = follow(&mut self.lanes[index], eyes, census);
         if self.lanes[index].episode.is_none()
             && eyes.can_afford_more()
             && self.search_for(index, has_beaten, now, census)
         {
-            follow(&mut self.lanes[index], census);
+            follow(&mut self.lanes[index], eyes, census);
         }
         if self.lanes[index].episode.is_some() {
             self.lanes[index].unseen = 0;
