@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use crate::snapshot::{CallStats, Frame, ms};
+use crate::naming::in_dependency;
+use crate::snapshot::{CallStats, Frame, Origin, ms};
 
 const SLOTS: usize = 8192;
 const MAX_SITES: usize = SLOTS / 2;
@@ -52,7 +53,7 @@ impl SiteId {
     }
 
     pub fn frame(self) -> Option<Frame> {
-        self.get().map(|site| Frame::at(site.location))
+        self.get().map(Site::frame)
     }
 }
 
@@ -105,6 +106,15 @@ impl Site {
         })
     }
 
+    /// A wrapper that a dependency calls, as sqlx does for a query, is shown as a stack shows it.
+    fn frame(&self) -> Frame {
+        let (path, frame) = (self.location.file(), Frame::at(self.location));
+        match in_dependency(path).filter(|_| path.starts_with('/')) {
+            Some(file) => Frame { file: Some(file.into()), origin: Origin::Library, ..frame },
+            None => frame,
+        }
+    }
+
     /// Whether its calls are many, and take under 2 µs on average.
     #[inline]
     pub fn is_brief(&self) -> bool {
@@ -133,7 +143,7 @@ impl Site {
         let read = |nanos: &AtomicU64| ms(Duration::from_nanos(nanos.load(Relaxed)));
         let (count, queued) = self.activity();
         CallStats {
-            site: Frame::at(self.location),
+            site: self.frame(),
             label: self.label.as_deref().map(Into::into),
             count,
             total_ms: read(&self.total_ns),

@@ -176,7 +176,7 @@ fn in_std(path: &str) -> Option<&str> {
 }
 
 /// The path from the dependency's own directory on.
-fn in_dependency(path: &str) -> Option<&str> {
+pub(crate) fn in_dependency(path: &str) -> Option<&str> {
     DEPENDENCY_ROOTS
         .iter()
         .find_map(|&(root, between)| path.split_once(root)?.1.splitn(between + 1, '/').last())

@@ -9,7 +9,7 @@ mod resolver;
 
 use std::collections::HashMap;
 
-pub(crate) use frames::{Program, Symbol};
+pub(crate) use frames::{Program, Symbol, in_dependency};
 pub(crate) use resolver::{Resolved, Resolver};
 
 use crate::snapshot::{Frame, Origin, Stack};

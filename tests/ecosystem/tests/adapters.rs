@@ -98,7 +98,7 @@ fn sqlx_labels_a_slow_query_that_is_given_the_pool() {
         sqlx::query("SELECT pg_sleep(120)").execute(&pool).await.unwrap();
     };
     let site = long_hold(|| database::sqlx(2), keep).site.unwrap();
-    assert!(site.file.unwrap().contains("sqlx-core"));
+    assert!(site.file.unwrap().starts_with("sqlx-core-"));
 }
 
 #[test]
