@@ -315,7 +315,7 @@ fn a_connection_that_is_stored_away_until_it_comes_back() {
 /// Checkouts of a pool of 10, each held for 20 ms, at the rate in the program's `RATE`.
 fn steady_load() {
     let (runtime, (db, permits)) = (runtime(2), async_pool(10));
-    let interval = ms(1000) / std::env::var("RATE").unwrap().parse().unwrap();
+    let interval = ms(1000) / std::env::var("RATE").unwrap().parse::<u32>().unwrap();
     let (hold, holds) = mpsc::channel();
     let holds = leak(Mutex::new(holds));
     for _ in 0..10 {

@@ -21,7 +21,7 @@ fn shown_id(task: &Task) -> Option<u64> {
 #[tokio::test]
 async fn the_console_shows_the_stuck_task_of_a_deadlocked_service() {
     let mut program = example("console_tasks", &[]);
-    let address = program.hear("console");
+    let address = program.printed("console");
     let mut service = Service::of(program);
     let stuck = service.hang().threads[0].task.unwrap();
 

@@ -8,5 +8,6 @@ mod logging;
 mod prometheus;
 mod routes;
 mod service;
+#[allow(unexpected_cfgs, reason = "it knows the features of the main package")]
 #[path = "../../support/mod.rs"]
 mod support;

@@ -58,6 +58,7 @@ fn a_deadlocked_service_is_scraped_and_the_alert_fires() {
     let address = format!("127.0.0.1:{}", free_port());
     let mut service = Service::of(example("prometheus_alerts", &[&address]));
     let prometheus = Prometheus::scraping(&address);
+    prometheus.query("vector(1)");
     assert_eq!(prometheus.query("blockwatch_pool_size{pool='db'}").1, 3.0);
     prometheus.query("absent(ALERTS{severity='critical'})");
 
@@ -113,7 +114,9 @@ fn the_endpoint_does_not_cast_doubt_on_a_carrier_deadlock_and_says_when_it_ends(
         let _held = LOCK.lock();
         let runtime = runtime(2);
         (0..2).for_each(|_| drop(runtime.spawn(async { drop(LOCK.lock()) })));
-        await_cue();
+        // The wait for a cue has a timeout, so it goes on a thread that does not count as lively.
+        let cue = std::thread::Builder::new().name("blockwatch-cue".into()).spawn(await_cue);
+        cue.unwrap().join().unwrap();
     });
     let count = |count: u32| {
         move |line: &str| {

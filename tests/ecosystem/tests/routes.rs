@@ -78,7 +78,7 @@ fn actix_keeps_the_settings_of_a_worker_that_is_watched_already() {
                 .default_service(web::to(block))
         });
         let server = server.workers(1).bind("127.0.0.1:0").unwrap();
-        say(format!("port {}", server.addrs()[0].port()));
+        println!("\nport {}", server.addrs()[0].port());
         actix_web::rt::System::new().block_on(async { server.run().await }).unwrap();
     }));
     assert_eq!(service.get("/"), "done");

@@ -27,7 +27,7 @@ pub fn example(name: &str, arguments: &[&str]) -> Program {
 
 impl Service {
     pub fn of(mut program: Program) -> Self {
-        Self { port: program.hear("port").parse().unwrap(), program, open: Vec::new() }
+        Self { port: program.printed("port").parse().unwrap(), program, open: Vec::new() }
     }
 
     pub fn get(&self, path: &str) -> String {
