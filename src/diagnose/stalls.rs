@@ -55,7 +55,9 @@ pub(super) fn finding(tallies: &[(&Key, &Tally)]) -> Finding {
 
     let mut finding = Finding {
         kind: worst.kind(),
-        confidence: Confidence::confirmed_if(!stall.inferred || stall.wrapped_at.is_some()),
+        confidence: Confidence::confirmed_if(
+            !stall.unproven && (!stall.inferred || stall.wrapped_at.is_some()),
+        ),
         ongoing: !ongoing.is_empty(),
         duration_ms: rounded(stall.duration_ms()),
         count: durations.count,

@@ -178,6 +178,7 @@ impl Episode {
             computed_ms: rounded(self.account.computed),
             ended,
             inferred: self.inferred || self.account.last().cpu.is_none(),
+            unproven: false,
             label: wrappers.labelled.get().and_then(|site| site.label.as_deref()).map(Into::into),
             wrapped_at: wrappers.innermost.frame(),
             checkout: checkout

@@ -18,6 +18,8 @@ const WINDOW_MS: Ms = 1000.0;
 
 pub(crate) struct HostClock {
     process: Option<Process>,
+    /// Whose CPU quota counts.
+    pub watched: Option<Process>,
     woke_at: Ms,
     due_at: Option<Ms>,
     /// The watchdog's own time on, and waiting for, a CPU when it last asked.
@@ -39,6 +41,7 @@ impl HostClock {
     pub fn new(process: Option<Process>) -> Self {
         Self {
             process,
+            watched: process,
             woke_at: 0.0,
             due_at: None,
             scheduled: 0.0,
@@ -91,7 +94,7 @@ impl HostClock {
     pub fn snapshot(&mut self, now: Ms) -> Host {
         let previous = self.window.back().copied();
         if previous.is_none_or(|(at, _)| (now / 100.0).floor() != (at / 100.0).floor()) {
-            self.totals.quota = ms(os::quota_throttled());
+            self.totals.quota = self.watched.map(os::quota_throttled).map_or(0.0, ms);
         }
         // Also keeps the next delay from being explained by waits of long ago.
         let (ran, waited) = self.own_time();

@@ -98,6 +98,6 @@ pub(crate) fn epoll_has_events(_descriptor: u64) -> bool {
     false
 }
 
-pub(crate) fn quota_throttled() -> Duration {
+pub(crate) fn quota_throttled(_: Process) -> Duration {
     Duration::ZERO
 }

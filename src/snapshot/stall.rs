@@ -36,6 +36,9 @@ pub(crate) struct Stall {
     /// Nothing shows that this is one poll, or how its time was spent.
     #[serde(skip_serializing_if = "is_default")]
     pub inferred: bool,
+    /// Its time is measured, but that it is all of one poll is judged from outside the process.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unproven: bool,
     /// The name of the `blocking` call or, failing that, of the future that it is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,

@@ -1,7 +1,7 @@
 //! Reads what tokio notes about each thread of a program that was built without us.
 //!
 //! Inside a process the fields are found by experiment. From outside they can only be recognized,
-//! by their shape: tokio's thread-local has had the same few fields, in the same order, for years.
+//! by their shape: tokio's thread-local has had the same few fields for years, in a few orders.
 //! It needs no symbols, and a thread whose memory does not have that shape is left out.
 
 use std::hash::{DefaultHasher, Hasher};
@@ -10,20 +10,41 @@ use crate::os::Process;
 
 /// How far from a thread's anchor its thread-locals may be.
 const SEARCH_BYTES: u64 = 16 * 1024;
-/// Enough for the longest form of the thread-local.
-const WORDS: usize = 11;
 /// No scheduler's core is known to be larger.
 const MAX_CORE_BYTES: u64 = 384;
+
+/// The thread-local is read as this many words, with the runtime's handle at index `HANDLE`.
+const WORDS: usize = 14;
+const HANDLE: usize = 4;
+
+/// Which of those words the other fields are.
+#[derive(Clone, Copy, Debug)]
+struct Form {
+    /// Handles and schedulers begin with their flavor, which takes `rt-multi-thread`.
+    has_flavor: bool,
+    scheduler: usize,
+    task: usize,
+    /// In older releases a task's id may be 0, so the word before it says if there is one.
+    has_task_tag: bool,
+    /// The random numbers' state. The next word ends with the budget.
+    random: usize,
+}
+
+const FORMS: [Form; 5] = [
+    Form { has_flavor: true, scheduler: 7, task: 8, has_task_tag: false, random: 9 },
+    // With the `taskdump` feature.
+    Form { has_flavor: true, scheduler: 7, task: 8, has_task_tag: false, random: 12 },
+    Form { has_flavor: true, scheduler: 9, task: 7, has_task_tag: true, random: 10 },
+    Form { has_flavor: false, scheduler: 6, task: 7, has_task_tag: false, random: 8 },
+    Form { has_flavor: false, scheduler: 6, task: 1, has_task_tag: true, random: 7 },
+];
 
 /// Where the thread-local is, and which form it has.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
     /// From a thread's [anchor](Process::anchor).
     distance: u64,
-    /// 1 if handles and schedulers begin with their flavor; 0 without `rt-multi-thread`.
-    tag: usize,
-    /// The words that the `taskdump` feature adds.
-    trace: usize,
+    form: Form,
 }
 
 /// What a thread is to tokio.
@@ -64,54 +85,51 @@ impl Layout {
         });
         let in_page = |start: u64| {
             let words = read_words(process, start, 512 + WORDS);
-            let may_begin =
-                |(_, words): &(usize, &[u64])| words[0] == 0 && words[1] | words[2] != 0;
-            let at = |(index, words): (usize, &[u64])| {
+            let at = |(index, words): (usize, &[u64; WORDS])| {
+                let fits =
+                    |form: &Form| form.parse(process, words).is_some_and(|it| is_convincing(&it));
                 let distance = (start + index as u64 * 8).wrapping_sub(anchor);
-                let forms = [(1, 0), (1, 1), (1, 2), (0, 0), (0, 1), (0, 2)];
-                let mut forms = forms.map(|(tag, trace)| Self { distance, tag, trace }).into_iter();
-                forms.find(|form| form.parse(process, words).is_some_and(|it| is_convincing(&it)))
+                FORMS.into_iter().find(fits).map(|form| Self { distance, form })
             };
-            words.windows(WORDS).enumerate().filter(may_begin).find_map(at)
+            let may_fit = |(_, words): &(usize, &[u64; WORDS])| is_pointer(words[HANDLE]);
+            words.array_windows().enumerate().filter(may_fit).find_map(at)
         };
         starts.find_map(in_page)
     }
 
     /// `None` for a thread that is in no runtime.
     pub fn read(&self, process: &Process, anchor: u64) -> Option<Context> {
-        self.parse(process, &read_words(process, anchor.wrapping_add(self.distance), WORDS))
+        let words = read_words(process, anchor.wrapping_add(self.distance), WORDS);
+        self.form.parse(process, words.first_chunk()?)
     }
+}
 
-    fn parse(&self, process: &Process, words: &[u64]) -> Option<Context> {
-        let flavor = if self.tag == 1 { *words.get(1)? } else { 0 };
-        let &[runtime, depth, _thread, scheduler, task] =
-            words.get(1 + self.tag..)?.first_chunk()?;
-        let &[random, flags] = words.get(6 + self.tag + self.trace..)?.first_chunk()?;
-        let [.., budget, _remaining, entered, _] = flags.to_le_bytes();
-        let fits = flavor <= 1
-            && is_pointer(runtime)
+impl Form {
+    fn parse(&self, process: &Process, words: &[u64; WORDS]) -> Option<Context> {
+        let (runtime, depth) = (words[HANDLE], words[HANDLE + 1]);
+        let flavor = if self.has_flavor { words[HANDLE - 1] } else { 0 };
+        let has_task = if self.has_task_tag { words[self.task - 1] } else { 1 };
+        let task = if has_task == 1 { words[self.task] } else { 0 };
+        let is_seeded = words[self.random] as u32;
+        let [.., has_budget, _budget, entered, _] = words[self.random + 1].to_le_bytes();
+        let fits = is_pointer(runtime)
             && (1..1024).contains(&depth)
             && task < 1 << 44
-            && random as u32 <= 1
-            && budget <= 1
+            && flavor | has_task | u64::from(is_seeded) | u64::from(has_budget) <= 1
             && entered <= 2;
-        let worker = match scheduler {
+        let worker = match words[self.scheduler] {
             _ if !fits => return None,
             0 => None,
             // Entering a runtime always seeds its random numbers.
-            _ if random as u32 != 1 => return None,
-            _ => Some(self.worker(process, scheduler)?),
+            _ if is_seeded == 0 => return None,
+            scheduler => Some(self.worker(process, scheduler)?),
         };
-        Some(Context {
-            runtime,
-            task: (task != 0).then_some(task),
-            has_budget: budget == 1,
-            worker,
-        })
+        let task = (task != 0).then_some(task);
+        Some(Context { runtime, task, has_budget: has_budget == 1, worker })
     }
 
     fn worker(&self, process: &Process, scheduler: u64) -> Option<Worker> {
-        let words = read_words(process, scheduler, 3 + self.tag);
+        let words = read_words(process, scheduler, 3 + usize::from(self.has_flavor));
         let (flavor, &[key, borrows, core]) = words.split_last_chunk()?;
         let fits = flavor.iter().all(|&flavor| flavor <= 1)
             && is_pointer(key)
@@ -124,7 +142,7 @@ impl Layout {
 /// Whether `address` holds the two counts that an `Arc` begins with.
 pub(super) fn is_shared(process: &Process, address: u64) -> bool {
     let counts = process.words([address, address.wrapping_add(8)]);
-    counts.is_some_and(|[strong, weak]| (2..1 << 32).contains(&strong) && (1..64).contains(&weak))
+    counts.is_some_and(|[strong, weak]| (1..1 << 32).contains(&strong) && (1..64).contains(&weak))
 }
 
 /// Differs from one poll to the next, because a worker counts its polls in its core.
@@ -149,32 +167,11 @@ pub(super) fn fingerprint(process: &Process, core: u64, next_core: Option<u64>) 
     hasher.finish()
 }
 
-/// The blocking pool's threads, workers included, and its queue, if it is full and has a queue.
-///
-/// A full pool has its cap and its count of threads close together, both within `threads`, and
-/// after the count no idle thread and the length of the queue.
-pub(super) fn full_pool(
-    process: &Process,
-    runtime: u64,
-    threads: std::ops::RangeInclusive<u64>,
-) -> Option<(u64, u64)> {
-    let counts = |words: &[u64]| match *words {
-        [.., count, 0, queued @ 1..0xffff_ffff] if count > 1 && threads.contains(&count) => {
-            words[..4].contains(&count).then_some((count, queued))
-        }
-        _ => None,
-    };
-    let pointers = read_words(process, runtime, 256).into_iter();
-    pointers
-        .filter(|&pointer| is_pointer(pointer) && is_shared(process, pointer))
-        .find_map(|pointer| read_words(process, pointer, 256).windows(7).find_map(counts))
-}
-
-fn is_pointer(word: u64) -> bool {
+pub(super) fn is_pointer(word: u64) -> bool {
     word.is_multiple_of(8) && (0x1_0000..1 << 56).contains(&word)
 }
 
-fn read_words(process: &Process, address: u64, count: usize) -> Vec<u64> {
+pub(super) fn read_words(process: &Process, address: u64, count: usize) -> Vec<u64> {
     let mut bytes = vec![[0; 8]; count];
     let length = process.read(address, bytes.as_flattened_mut());
     bytes[..length / 8].iter().map(|&word| u64::from_ne_bytes(word)).collect()

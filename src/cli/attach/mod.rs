@@ -4,6 +4,7 @@
 //! It only reads: `/proc`, the process's memory, and samples that the kernel takes. No thread is
 //! stopped or signalled, so there is nothing to undo if we die.
 
+mod blocking_pool;
 mod bystanders;
 mod context;
 mod observer;
@@ -63,7 +64,7 @@ impl Attachment {
         {
             Some(threads) => Ok(Self { threads, files }),
             None if has_tokio() => Err(Error(format!(
-                "no tokio runtime can be seen at work in process {pid}; if it is starting, try again; if it is built for musl or with a tokio before 1.30, call blockwatch::watch() in it"
+                "no tokio runtime can be seen at work in process {pid}; if it is starting, try again; if it is built for musl or with a very old tokio, call blockwatch::watch() in it"
             ))),
             None => Err(Error(format!(
                 "process {pid} ({}) is not a tokio program; if it only starts the service, give the id of its child (pgrep -P {pid})",
@@ -161,6 +162,9 @@ pub(super) fn has_seen_enough(snapshot: &Snapshot) -> bool {
         let backed_up = Some(runtime.blocking.backed_up_ms).filter(|&ms| ms > 0.0);
         may_deadlock || backed_up.into_iter().chain(runtime.shutdown_ms).any(is_young)
     };
+    let is_unsure = snapshot.notices.iter().any(|notice| notice == observer::UNSURE);
     snapshot.at_ms >= AT_MOST_MS
-        || (snapshot.at_ms >= AT_LEAST_MS && !snapshot.runtimes.iter().any(is_undecided))
+        || (snapshot.at_ms >= AT_LEAST_MS
+            && !is_unsure
+            && !snapshot.runtimes.iter().any(is_undecided))
 }

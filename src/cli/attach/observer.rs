@@ -14,12 +14,13 @@ use crate::observe::eyes::Eyes;
 use crate::observe::host::HostClock;
 use crate::observe::stack_table::StackTable;
 use crate::os::{Process, ThreadState, Tid};
-use crate::snapshot::{Ms, Snapshot, ms, rounded};
+use crate::snapshot::{Host, Ms, Snapshot, ms, rounded};
 
 /// How often every thread is looked at, and the pace of snapshots.
 const SURVEY_MS: Ms = 100.0;
 /// Ticks are spaced so that looking takes no more than this share of a core.
 const DUTY: f64 = 0.25;
+pub(super) const UNSURE: &str = "the stacks of the workers that seem idle are still being read";
 const DEFAULT_THREAD_NAMES: [&str; 2] = ["tokio-rt-worker", "tokio-runtime-w"];
 
 pub(super) struct Observer {
@@ -34,6 +35,8 @@ pub(super) struct Observer {
     host: HostClock,
     stacks: StackTable,
     unconstrained: Unconstrained,
+    /// Some worker may be stuck, and not yet be shown so.
+    is_unsure: bool,
     began: Ms,
     surveyed_at: Option<Ms>,
     pause: Duration,
@@ -42,6 +45,8 @@ pub(super) struct Observer {
 
 impl Observer {
     pub fn new(threads: Threads, threshold: Duration, unconstrained: Unconstrained) -> Self {
+        let mut host = HostClock::new(Process::own().ok());
+        host.watched = Some(threads.process);
         Self {
             eyes: Eyes::new(Some(threads.process)),
             threads,
@@ -49,9 +54,10 @@ impl Observer {
             runtimes: BTreeMap::new(),
             runtimes_ever: 0,
             homes: HashMap::new(),
-            host: HostClock::new(Process::own().ok()),
+            host,
             stacks: StackTable::default(),
             unconstrained,
+            is_unsure: false,
             began: ms(shared::now()),
             surveyed_at: None,
             pause: Duration::ZERO,
@@ -76,12 +82,17 @@ impl Observer {
             self.threads.all.clear();
         }
         let members = self.sort_threads();
+        self.is_unsure &= !is_survey;
         for (address, runtime) in &mut self.runtimes {
             let members = members.get(address).map_or(&[][..], Vec::as_slice);
             runtime.tick(members, &self.threads, &mut self.eyes);
             if is_survey {
                 runtime.survey(now, members, &self.threads, &mut self.eyes);
-                self.unconstrained.look_for(&mut runtime.workers, &self.threads, &mut self.eyes);
+                self.is_unsure |= self.unconstrained.look_for(
+                    &mut runtime.workers,
+                    &self.threads,
+                    &mut self.eyes,
+                );
             }
         }
         if self.surveyed_at.is_none() {
@@ -175,11 +186,14 @@ impl Observer {
             stall.started_ms = rounded(stall.started_ms - self.began);
         }
         snapshot.bystanders = bystanders::if_needed(&snapshot, threads, eyes, stacks);
+        // That we were stopped ourselves says nothing of the process.
+        snapshot.host = Host { stopped_share: 0.0, ..self.host.snapshot(now) };
         if threads.process.coarse_state(threads.process.pid()) == Some(ThreadState::Stopped) {
             snapshot.host.stopped_share = 1.0;
             snapshot.host.lost_ms = SURVEY_MS;
         }
         snapshot.notices = eyes.notices.clone();
+        snapshot.notices.extend(self.is_unsure.then(|| UNSURE.into()));
         Observed { snapshot, stacks: stacks.take_new(|address| eyes.locate(address)) }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::context::{Context, full_pool};
+use super::blocking_pool::{self, FullPool};
+use super::context::Context;
 use super::threads::Threads;
 use super::worker::Worker;
 use crate::introspect::PollId;
@@ -19,8 +20,8 @@ pub(super) struct Runtime {
     /// Stalls that have ended since the last snapshot, with their worker's index.
     ended: Vec<(usize, Episode)>,
     jobs: BTreeMap<Tid, Episode>,
-    /// While the blocking pool is backed up: since when, its threads, and its queue.
-    backed_up: Option<(Ms, u64, u64)>,
+    /// While the blocking pool is backed up: since when, and how it stands.
+    backed_up: Option<(Ms, FullPool)>,
     /// Since when it has had jobs and no worker.
     deserted_at: Option<Ms>,
 }
@@ -73,10 +74,12 @@ impl Runtime {
         };
         let jobs: Vec<_> = members.iter().filter_map(job).collect();
         let pool = members.first().filter(|_| !jobs.is_empty()).and_then(|(_, context)| {
-            full_pool(&threads.process, context.runtime, jobs.len() as u64..=members.len() as u64)
+            let possible = jobs.len() as u64..=members.len() as u64;
+            let workers = self.workers.len() as u64;
+            blocking_pool::if_full(&threads.process, context.runtime, workers, possible)
         });
         let since = self.backed_up.map_or(now, |(since, ..)| since);
-        self.backed_up = pool.map(|(threads, queued)| (since, threads, queued));
+        self.backed_up = pool.map(|pool| (since, pool));
         let is_deserted = !has_workers && !jobs.is_empty();
         self.deserted_at = is_deserted.then(|| self.deserted_at.unwrap_or(now));
 
@@ -120,7 +123,7 @@ impl Runtime {
         let mut add = |episode: &Episode, seat, ended| {
             let mut stall = episode.to_stall(self.id, seat, ended, id_of);
             // Only a sleep proves itself. That a thread which runs stays in one poll is inferred.
-            stall.inferred = stall.is_busy();
+            stall.unproven = stall.computed_ms > 0.0 && episode.account.still < self.threshold;
             snapshot.stalls.push(stall);
         };
         for (index, episode) in self.ended.drain(..) {
@@ -136,7 +139,7 @@ impl Runtime {
         self.jobs.values().filter(|job| job.published).for_each(|job| add(job, Seat::Job, false));
 
         let mut blocking = BlockingPool { busy: self.jobs.len() as u32, ..BlockingPool::default() };
-        if let Some((since, threads, queued)) = self.backed_up {
+        if let Some((since, FullPool { threads, queued })) = self.backed_up {
             // A multi-thread runtime's workers are threads of its pool, and lone ones may not be.
             let workers = (self.workers.len() as u64).min(threads - self.jobs.len() as u64);
             blocking.limit = Some((threads - workers) as u32);

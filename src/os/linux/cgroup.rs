@@ -1,12 +1,14 @@
-//! The time that a CPU quota has withheld from this process.
+//! The time that a CPU quota has withheld from a process.
 
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use super::Process;
+
 /// Sums the throttled time of the process's cgroup and those above it, under cgroup v1 or v2.
-pub(crate) fn quota_throttled() -> Duration {
-    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+pub(crate) fn quota_throttled(process: Process) -> Duration {
+    let membership = fs::read_to_string(process.path("cgroup")).unwrap_or_default();
     let group_of = |wanted: fn(&str) -> bool| {
         membership.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;

@@ -132,8 +132,15 @@ impl Process {
             b'R' => Some(ThreadState::Runnable),
             b'T' | b't' => Some(ThreadState::Stopped),
             b'Z' | b'X' => None,
+            _ if !self.own && self.is_frozen(tid) => Some(ThreadState::Stopped),
             _ => Some(ThreadState::Asleep(None)),
         })
+    }
+
+    /// A thread of a paused container has the state of any sleeper, but sleeps in the freezer.
+    fn is_frozen(&self, tid: Tid) -> bool {
+        let freezers = ["__refrigerator", "do_freezer_trap", "get_signal"];
+        self.thread_file(tid, "wchan", |place| Some(freezers.contains(&place))) == Some(true)
     }
 
     fn thread_file<T>(
