@@ -44,7 +44,7 @@ fn start(program: impl FnOnce()) -> Program {
 fn start_demo(mut binary: Command, scenario: &str) -> Program {
     let_us_attach(binary.args(["demo-service", scenario, "--unwatched"]));
     let mut program = Program::spawn(binary);
-    program.hear("");
+    program.printed("");
     program
 }
 
@@ -258,10 +258,8 @@ fn the_target_is_not_disturbed_even_if_we_are_killed() {
             std::process::exit(1);
         });
         runtime.spawn(async {
-            say(format!(
-                "ready\nsleeper {}",
-                fs::read_link("/proc/thread-self").unwrap().display()
-            ));
+            say("ready");
+            say(format!("sleeper {}", fs::read_link("/proc/thread-self").unwrap().display()));
             thread::sleep(PATIENCE * 2);
         });
         await_cue();
