@@ -111,12 +111,12 @@ def film(binary, path):
             screens.append(terminal.picture())
             terminal.run_for(0.5 - (time.monotonic() - began))
 
-    with Terminal([binary, "demo"], 104, 30) as terminal:
+    with Terminal([binary, "demo"], 104, 33) as terminal:
         terminal.wait_for("DISPATCHER DEADLOCK")
-        terminal.run_for(2)
+        terminal.run_for(4)
         shoot(terminal, 4)
         terminal.press("\r")
-        shoot(terminal, 3)
+        shoot(terminal, 2)
         terminal.press("\x1b")
         terminal.press("f")
         shoot(terminal, 6)
@@ -128,7 +128,7 @@ def stills(binary, directory):
         ("carrier", "CARRIER DEADLOCK", "\r", "finding"),
         ("cascade", "BLOCKING POOL CASCADE", "4", "pools"),
     ]:
-        with Terminal([binary, "demo", scenario], 104, 30) as terminal:
+        with Terminal([binary, "demo", scenario], 104, 33) as terminal:
             terminal.wait_for(verdict)
             terminal.run_for(6)
             terminal.press(keys)

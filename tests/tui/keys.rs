@@ -10,7 +10,10 @@ use blockwatch::{Kind, Report};
 use crate::support::blockwatch;
 use crate::{LARGE, SMALL, assert_shows, live, streams};
 
-const CTRL_U: char = '\x15';
+/// The keys that save to `path`. Ctrl-U clears the suggested name.
+fn save(path: &Path) -> String {
+    format!("w\x15{}\n", path.display())
+}
 
 fn recording(path: &Path) -> Headless {
     let mut screen = Headless::showing(path.to_str().unwrap(), File::open(path).unwrap(), SMALL);
@@ -83,7 +86,7 @@ fn a_cut_recording_says_so() {
 fn what_is_saved_ends_at_the_moment_on_screen() {
     let directory = tempfile::tempdir().unwrap();
     let [early, whole] = ["early", "whole"].map(|name| directory.path().join(name));
-    let save = |path: &Path| format!("w{CTRL_U}{}\n", path.display());
+
     let mut screen = live(streams::deadlock(), 100, LARGE);
     screen.press(&save(&whole));
     screen.press(&format!("Hn{}", save(&early)));
@@ -98,6 +101,23 @@ fn what_is_saved_ends_at_the_moment_on_screen() {
     screen.press(&save(&whole));
     assert_shows(&mut screen, &["exists; choose another name"]);
     assert_eq!(kinds(&whole).len(), 3);
+}
+
+#[test]
+fn a_thinned_history_keeps_its_findings_and_saves_their_counts() {
+    let ballast = format!("\"calls\":[{}],\"at_ms\"", ["{}"; 2000].join(","));
+    let heavy = streams::deadlock().text().replace("\"at_ms\"", &ballast);
+    let directory = tempfile::tempdir().unwrap();
+    let [early, whole] = ["early", "whole"].map(|name| directory.path().join(name));
+    let mut screen = live(Cursor::new(heavy), 100, LARGE);
+    screen.press(&save(&whole));
+    assert_shows(&mut screen, &["saved ", "!thinned"]);
+    assert_eq!(report(&whole).findings.len(), 3);
+
+    screen.press("NN");
+    assert_shows(&mut screen, &["0:03.0 of", "BUSY WORKER"]);
+    screen.press(&save(&early));
+    assert_shows(&mut screen, &["old detail was thinned"]);
 }
 
 #[test]

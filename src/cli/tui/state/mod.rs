@@ -89,9 +89,7 @@ impl App {
     pub fn tick(&mut self) {
         self.message.take_if(|(_, since)| since.elapsed() > MESSAGE_TIME);
         self.demo.iter_mut().for_each(RunningDemo::sample);
-        if let Some(awaited) = self.picker.as_mut().and_then(Picker::refresh)
-            && self.feed.is_none()
-        {
+        if let Some(awaited) = self.picker.as_mut().and_then(Picker::refresh) {
             self.open_process(awaited);
         }
         let Some(feed) = &self.feed else { return };

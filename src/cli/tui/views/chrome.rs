@@ -31,10 +31,10 @@ pub fn tabs(scene: &Scene, current: Tab, width: usize) -> Line {
             format!("{:?}", demo.scenario).to_lowercase(),
             if demo.fixed { " demo, fixed" } else { " demo" }.into(),
         ),
-        None if header.attached => {
-            (program(&header.program).into(), format!(" {} from outside", header.pid))
+        None => {
+            let how = if header.attached && width >= 100 { ", from outside" } else { "" };
+            (program(&header.program).into(), format!(" pid {}{how}", header.pid))
         }
-        None => (program(&header.program).into(), format!(" pid {}", header.pid)),
     };
     let room = width.saturating_sub(tabs.width() + remark.len());
     let name = line(name, BOLD);
@@ -97,8 +97,14 @@ fn useful_keys(app: &App) -> Vec<(&'static str, &'static str)> {
     let table = [("Enter", "open"), ("/", "filter"), ("s", "sort")];
     match (&app.help, &app.picker) {
         (Some(_), _) => return vec![("Esc", "back")],
-        (_, Some(picker)) if picker.processes.is_empty() => return Vec::new(),
-        (_, Some(_)) => return [&[("↑↓", "select")], &table[..]].concat(),
+        (_, Some(picker)) => {
+            let back = app.feed.is_some().then_some(("Esc", "back"));
+            let choose = [("↑↓", "select")]
+                .into_iter()
+                .chain(table)
+                .filter(|_| !picker.processes.is_empty());
+            return choose.chain(back).collect();
+        }
         _ => {}
     }
     let mut keys = Vec::new();

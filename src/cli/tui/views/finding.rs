@@ -12,14 +12,18 @@ use crate::findings::{Finding, StuckThread};
 /// How long and how often. Only what is live is said to be counting.
 fn extent(scene: &Scene, finding: &Finding) -> String {
     let duration = span(finding.duration_ms);
-    let ago = span((scene.moment.at - finding.started_ms).max(0.0));
+    let since_start = (scene.moment.at - finding.started_ms).max(0.0);
+    let since_end = since_start - finding.duration_ms;
     match (finding.ongoing, finding.count) {
         (true, _) if finding.duration_ms == 0.0 => String::new(),
         (true, _) if scene.is_live => format!("{duration} and counting"),
         (true, _) => format!("{duration} by then"),
         (false, _) if finding.duration_ms == 0.0 => "over".into(),
-        (false, 0 | 1) => format!("over; lasted {duration}, {ago} ago"),
-        (false, times) => format!("{times} times, longest {duration}, last {ago} ago"),
+        (false, 0 | 1) if since_end < 1000.0 => format!("just over; lasted {duration}"),
+        (false, 0 | 1) => format!("over; lasted {duration}, until {} ago", span(since_end)),
+        (false, times) => {
+            format!("{times} times, longest {duration}, last {} ago", span(since_start))
+        }
     }
 }
 

@@ -83,10 +83,10 @@ fn draw_process(app: &mut App, history: &History, status: &Status, room: Room) -
     scene.is_tall = room.height >= 45;
     let mut lines = vec![chrome::tabs(&scene, *tab, room.width)];
     lines.extend(status.banner(room.width));
-    if room.height >= 30 {
-        lines.push(Line::default());
-    }
-    let room = Room { height: room.height.saturating_sub(lines.len() + 2), ..room };
+    // With rows to spare, a blank one above the view and one below.
+    let margin = usize::from(room.height >= 30);
+    lines.resize(lines.len() + margin, Line::default());
+    let room = Room { height: room.height.saturating_sub(lines.len() + margin + 2), ..room };
     let focus = Focus { table: &mut tables[*tab as usize], page: page.as_mut() };
     lines.extend(match tab {
         Tab::Overview if focus.page.is_none() => overview::draw(&scene, focus.table, room),

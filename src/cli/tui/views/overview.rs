@@ -101,7 +101,8 @@ fn verdict(scene: &Scene, one: &Finding, place: usize, room: Room) -> Lines {
         return beside(room.width, account, |width| finding::chain(one, width));
     }
     let (mut lines, diagram) = (account(room.width), finding::chain(one, room.width));
-    if lines.len() + diagram.len() <= room.height {
+    if let Some(spare) = room.height.checked_sub(lines.len() + diagram.len()) {
+        lines.extend((spare > 0 && !diagram.is_empty()).then(Line::default));
         lines.extend(diagram);
     }
     lines
