@@ -142,8 +142,10 @@ fn tables_sort_and_filter() {
 fn the_selection_stays_with_its_row() {
     let mut screen = live(streams::deadlock(), 40, LARGE);
     screen.press("2j");
+    // A snapshot comes between the key and its frame.
+    screen.read(1);
     assert_shows(&mut screen, &["▶ ▲ busy worker"]);
-    screen.read(60);
+    screen.read(59);
     assert_shows(&mut screen, &["dispatcher deadlock", "▶ ▲ busy worker"]);
 }
 

@@ -76,6 +76,10 @@ impl Terminal {
     pub fn resize(&self, cols: u16, rows: u16) {
         self.parser.lock().unwrap().screen_mut().set_size(cells(rows), cells(cols));
         self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
+        eventually("a frame of the new size", || {
+            let last_row = self.screen().rows(0, cols).last()?;
+            last_row.trim_end().ends_with("q quit").then_some(())
+        });
     }
 
     pub fn signal(&self, name: &str) {

@@ -57,7 +57,8 @@ impl TableState {
     pub fn step(&mut self, by: isize) {
         self.selected =
             self.selected.saturating_add_signed(by).min(self.order.len().saturating_sub(1));
-        self.is_following = self.selected > 0;
+        // Or fresh rows would bring the selection back to the row that it has left.
+        (self.selected_id, self.is_following) = (None, self.selected > 0);
     }
 
     pub fn go_to_top(&mut self) {
