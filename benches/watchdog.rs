@@ -25,8 +25,15 @@ fn main() {
 
 fn idle() {
     let _runtime = runtime(64, true);
+    let only_wakes = || loop {
+        thread::sleep(ms(10));
+    };
+    thread::Builder::new().name("only wakes".into()).spawn(only_wakes).unwrap();
     thread::sleep(ms(2000));
+    let floor = || threads_cpu(std::process::id(), "only wakes").as_secs_f64();
+    let before = floor();
     println!("64 idle workers: {:.3}% of a core", median((0..5).map(|_| own_share(ms(2000)))));
+    println!("  a thread that only wakes 100 times a second: {:.3}%", (floor() - before) * 10.0);
 }
 
 fn storm() {

@@ -214,6 +214,17 @@ fn the_programs_own_signal_handlers_and_profiler_are_left_alone() {
 }
 
 #[test]
+#[ignore = "needs Debian's libjemalloc2, which .ci/run installs"]
+fn jemalloc_makes_no_difference() {
+    let on_jemalloc = || {
+        assert!(fs::read_to_string("/proc/self/maps").unwrap().contains("jemalloc"));
+        stall();
+    };
+    let program = Program::start_with(on_jemalloc, |command| _ = command.env("LD_PRELOAD", "libjemalloc.so.2"));
+    assert_at(&program.finding(Kind::BlockedWorker), "stall");
+}
+
+#[test]
 fn threads_with_tiny_stacks_are_sampled_safely() {
     let tiny = || {
         let mut builder = tokio::runtime::Builder::new_multi_thread();

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use history::History;
 
-use crate::snapshot::{Frame, Snapshot, Stack, StackId, Stall, TestScope};
+use crate::snapshot::{Snapshot, Stack, StackId, Stall, TestScope};
 use site::Place;
 
 pub(crate) type Stacks = BTreeMap<StackId, Arc<Stack>>;
@@ -31,11 +31,7 @@ pub(crate) struct View<'a> {
     pub attached: bool,
 }
 
-impl<'a> View<'a> {
-    fn frames(&self, stack: Option<StackId>) -> &'a [Frame] {
-        stack.and_then(|id| self.stacks.get(&id)).map_or(&[], |stack| &stack.frames)
-    }
-
+impl View<'_> {
     /// Whether none of the stall's stacks is still waiting for its names.
     pub fn is_named(&self, stall: &Stall) -> bool {
         stall.stack_ids().all(|id| self.stacks.get(&id).is_none_or(|stack| stack.named))

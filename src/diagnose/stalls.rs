@@ -41,7 +41,7 @@ pub(super) fn finding(tallies: &[(&Key, &Tally)]) -> Finding {
     let (example, stall) = (&worst.example, &worst.example.stall);
     let frames = worst.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
     let known =
-        worst.syscall.as_deref().and_then(|syscall| waits::recognize(frames, Some(syscall)));
+        worst.syscall.as_deref().and_then(|syscall| waits::recognize(worst.stack.as_deref(), Some(syscall)));
     let place = Place {
         stack: worst.stack.clone(),
         syscall: worst.syscall.clone(),

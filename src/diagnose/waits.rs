@@ -1,6 +1,6 @@
 //! What blockwatch knows of the common ways to wait, as one table.
 
-use crate::snapshot::{Frame, Origin};
+use crate::snapshot::{Frame, Origin, Stack};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum WaitKind {
@@ -97,14 +97,20 @@ impl KnownWait {
 }
 
 /// What the user's innermost frame has called into.
-pub(crate) fn recognize(frames: &[Frame], syscall: Option<&str>) -> Option<&'static KnownWait> {
+pub(crate) fn recognize(stack: Option<&Stack>, syscall: Option<&str>) -> Option<&'static KnownWait> {
+    let by_frames = stack.and_then(|stack| *stack.known_wait.get_or_init(|| first_marked(&stack.frames)));
+    let by_syscall = syscall.and_then(|name| KNOWN.iter().position(|known| known.syscalls.contains(&name)));
+    by_frames.into_iter().chain(by_syscall).min().map(|index| &KNOWN[index])
+}
+
+fn first_marked(frames: &[Frame]) -> Option<usize> {
     let called = frames.iter().position(|frame| frame.origin == Origin::User);
     let called = &frames[..called.unwrap_or(frames.len())];
-    KNOWN.iter().filter(|known| known.kind != Destructor).find(|known| {
-        syscall.is_some_and(|name| known.syscalls.contains(&name))
-            || called.iter().any(|frame| known.marks(frame))
-            // The resolver calls into plug-ins, which may be anyone's code.
-            || (known.kind == Dns && frames.iter().any(|frame| frame.origin == Origin::Runtime && known.marks(frame)))
+    KNOWN.iter().position(|known| match known.kind {
+        Destructor => false,
+        // The resolver calls into plug-ins, which may be anyone's code.
+        Dns => frames.iter().any(|frame| frame.origin != Origin::User && known.marks(frame)),
+        _ => called.iter().any(|frame| known.marks(frame)),
     })
 }
 

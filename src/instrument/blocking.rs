@@ -51,7 +51,7 @@ where
 fn timed<T>(site: SiteId, call: impl FnOnce() -> T) -> T {
     let _entered = slot::enter(Wrapper::Call, site);
     let watched = site.get().filter(|_| attention() > Attention::None);
-    let _running = watched.map(|site| Running::new(site));
+    let _running = watched.map(Running::new);
     call()
 }
 

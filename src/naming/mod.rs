@@ -79,7 +79,7 @@ impl Names {
             frames.drain(MAX_FRAMES / 2..MAX_FRAMES / 2 + excess);
         }
         frames.truncate(MAX_FRAMES);
-        Stack { id: unnamed.id, named: true, frames }
+        Stack::new(unnamed.id, true, frames)
     }
 }
 

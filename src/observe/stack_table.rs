@@ -44,7 +44,7 @@ impl StackTable {
         };
         let raw = |(id, addresses): (StackId, Addresses)| {
             let frames = addresses.iter().map(&mut frame).collect();
-            RawStack { addresses, unnamed: Stack { id, named: false, frames } }
+            RawStack { addresses, unnamed: Stack::new(id, false, frames) }
         };
         self.new.drain(..).map(raw).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,15 @@ pub(crate) struct Stack {
     /// `false` while it has only addresses. The named stack follows under the same id.
     pub named: bool,
     pub frames: Vec<Frame>,
+    /// Which of the known waits its frames show, once the diagnosis has worked that out.
+    #[serde(skip)]
+    pub known_wait: OnceLock<Option<usize>>,
+}
+
+impl Stack {
+    pub fn new(id: StackId, named: bool, frames: Vec<Frame>) -> Self {
+        Self { id, named, frames, known_wait: OnceLock::new() }
+    }
 }
 
 /// A place in the program. Each part is there only if the binary's debug info gives it.

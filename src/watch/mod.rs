@@ -43,6 +43,9 @@ const POLLS_PER_HEARTBEAT: u32 = 61;
 /// }
 /// ```
 pub fn watch() {
+    if Handle::try_current().is_ok_and(|runtime| is_watched(&runtime)) {
+        return;
+    }
     if let Err(error) = Watch::new().start() {
         tell_once(&error);
     }
@@ -240,7 +243,6 @@ pub(crate) fn runtime_spec(
 /// The shutdown flag of each runtime that is watched.
 static FLAGS: Mutex<Vec<(Id, Arc<AtomicBool>)>> = Mutex::new(Vec::new());
 
-#[cfg(feature = "actix-web")]
 pub(crate) fn is_watched(runtime: &Handle) -> bool {
     lock(&FLAGS).iter().any(|(id, _)| *id == runtime.id())
 }

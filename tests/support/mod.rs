@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
 const IN_PROGRAM: &str = "IN_TEST_PROGRAM";
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

@@ -37,7 +37,7 @@ pub(super) fn find(view: &View) -> Vec<Diagnosis> {
 }
 
 fn waited_pool(stall: &Stall) -> Option<u32> {
-    stall.checkout.as_ref().filter(|_| stall.wait.is_some()).map(|checkout| checkout.pool)
+    stall.checkout.as_ref().map(|checkout| checkout.pool)
 }
 
 fn stuck_runtimes(snapshot: &Snapshot) -> Vec<&Runtime> {

@@ -17,8 +17,8 @@ pub(super) fn find(view: &View) -> Vec<Diagnosis> {
 fn in_runtime(view: &View, runtime: &Runtime) -> Option<Diagnosis> {
     let duration_ms = runtime.shutdown_ms.filter(|&ms| ms >= PATIENCE_MS)?;
     // `shutdown_background` leaves jobs running too, but then nobody waits for them.
-    let waits_for_shutdown = |&stack| {
-        waits::recognize(view.frames(Some(stack)), None)
+    let waits_for_shutdown = |id| {
+        waits::recognize(view.stacks.get(id).map(|stack| &**stack), None)
             .is_some_and(|known| known.kind == WaitKind::Shutdown)
     };
     let jobs = || view.snapshot.jobs(runtime.id);
