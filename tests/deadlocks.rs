@@ -72,7 +72,10 @@ fn the_predicted_concurrency_is_the_one_that_first_hangs() {
                 let release = leak(Semaphore::new(0));
                 for arrived in 1..=requests {
                     let finish = finish.clone();
-                    runtime.spawn(async move { finish.send(request(pool, release).await) });
+                    runtime.spawn(async move {
+                        request(pool, release).await;
+                        finish.send(())
+                    });
                     let counts = || pool.tracker().counts();
                     eventually("a checkout", || {
                         (counts().held + counts().waiting == arrived).then_some(())

@@ -220,7 +220,9 @@ fn jemalloc_makes_no_difference() {
         assert!(fs::read_to_string("/proc/self/maps").unwrap().contains("jemalloc"));
         stall();
     };
-    let program = Program::start_with(on_jemalloc, |command| _ = command.env("LD_PRELOAD", "libjemalloc.so.2"));
+    let program = Program::start_with(on_jemalloc, |command| {
+        _ = command.env("LD_PRELOAD", "libjemalloc.so.2")
+    });
     assert_at(&program.finding(Kind::BlockedWorker), "stall");
 }
 
@@ -349,7 +351,11 @@ fn a_million_labels_are_bounded_and_leave_room_for_new_lines() {
         let runtime = runtime(2);
         (0..1_000_000).for_each(|number| blockwatch::blocking(format!("order {number}"), || ()));
         let db = pool::leak(PoolTracker::new("db", 1));
-        runtime.spawn(async { db.checkout(|| Ok::<_, ()>(thread::sleep(PATIENCE * 2))).is_ok() });
+        let never = || {
+            thread::sleep(PATIENCE * 2);
+            Ok::<_, ()>(())
+        };
+        runtime.spawn(async move { db.checkout(never).is_ok() });
         say("labelled");
     });
     program.hear("labelled");

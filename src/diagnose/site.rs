@@ -27,7 +27,8 @@ impl Place {
         let stack = stack.and_then(|id| stacks.get(&id)).cloned();
         let frames = stack.as_ref().map_or(&[][..], |stack| &stack.frames);
         // A computing thread that is caught in a lock's code is not waiting for it.
-        let known = syscall.as_deref().and_then(|name| waits::recognize(stack.as_deref(), Some(name)));
+        let known =
+            syscall.as_deref().and_then(|name| waits::recognize(stack.as_deref(), Some(name)));
         let mut users = frames.iter().filter(|frame| frame.origin == Origin::User);
         let innermost = users.next();
         let caller =

@@ -40,8 +40,10 @@ pub(super) fn finding(tallies: &[(&Key, &Tally)]) -> Finding {
         .fold(&tallies[0], |best, next| if outranks(best, next) { next } else { best });
     let (example, stall) = (&worst.example, &worst.example.stall);
     let frames = worst.stack.as_ref().map_or(&[][..], |stack| &stack.frames);
-    let known =
-        worst.syscall.as_deref().and_then(|syscall| waits::recognize(worst.stack.as_deref(), Some(syscall)));
+    let known = worst
+        .syscall
+        .as_deref()
+        .and_then(|syscall| waits::recognize(worst.stack.as_deref(), Some(syscall)));
     let place = Place {
         stack: worst.stack.clone(),
         syscall: worst.syscall.clone(),

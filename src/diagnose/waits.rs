@@ -97,9 +97,14 @@ impl KnownWait {
 }
 
 /// What the user's innermost frame has called into.
-pub(crate) fn recognize(stack: Option<&Stack>, syscall: Option<&str>) -> Option<&'static KnownWait> {
-    let by_frames = stack.and_then(|stack| *stack.known_wait.get_or_init(|| first_marked(&stack.frames)));
-    let by_syscall = syscall.and_then(|name| KNOWN.iter().position(|known| known.syscalls.contains(&name)));
+pub(crate) fn recognize(
+    stack: Option<&Stack>,
+    syscall: Option<&str>,
+) -> Option<&'static KnownWait> {
+    let by_frames =
+        stack.and_then(|stack| *stack.known_wait.get_or_init(|| first_marked(&stack.frames)));
+    let by_syscall =
+        syscall.and_then(|name| KNOWN.iter().position(|known| known.syscalls.contains(&name)));
     by_frames.into_iter().chain(by_syscall).min().map(|index| &KNOWN[index])
 }
 
