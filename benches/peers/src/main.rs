@@ -20,7 +20,7 @@ use tools::{TOOLS, Tool};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 9;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
