@@ -169,25 +169,19 @@ impl History {
     pub fn current_findings(&self, view: &View) -> Vec<Finding> {
         let current =
             self.tally(self.ongoing.iter().filter(|one| view.is_named(&one.stall)), view.stacks);
-        let going_on: HashSet<&str> =
-            current.by_key.keys().map(|key| key.finding.as_str()).collect();
-        let is_current = |id: &str| going_on.contains(id) || self.just_closed.contains(id);
-        let has_any = !going_on.is_empty() || !self.just_closed.is_empty();
-        let tallies = has_any
-            .then(|| self.with_earlier(&current).filter(|(key, _)| is_current(&key.finding)));
-        self.findings(tallies.into_iter().flatten(), |finding| {
-            finding.ongoing || is_current(&finding.id)
-        })
+        let going_on = current.by_key.keys().map(|key| &key.finding);
+        let ids: HashSet<&str> = going_on.chain(&self.just_closed).map(String::as_str).collect();
+        let earlier = ids.iter().flat_map(|id| self.tallies.of_finding(id));
+        let is_current = |finding: &Finding| finding.ongoing || ids.contains(&*finding.id);
+        self.findings(current.over(earlier), is_current)
     }
 
     /// Adds the findings, sites, pools and calls to `report`.
     pub fn fill(&self, report: &mut Report, stacks: &Stacks) {
         let current = self.tally(self.ongoing.iter().chain(&self.unnamed), stacks);
-        report.findings = self.findings(self.with_earlier(&current), |_| true);
-        report.sites = self
-            .with_earlier(&current)
-            .map(|(key, tally)| stalls::site_stats(key, tally))
-            .collect();
+        let all = || current.over(self.tallies.by_key.iter());
+        report.findings = self.findings(all(), |_| true);
+        report.sites = all().map(|(key, tally)| stalls::site_stats(key, tally)).collect();
         report.sites.sort_by(|one, two| one.finding.cmp(&two.finding));
         report.pools = self.pools.values().cloned().collect();
         report.calls = self.calls.values().cloned().collect();
@@ -202,15 +196,6 @@ impl History {
         let mut current = Tallies::default();
         open.for_each(|sighted| drop(current.add(sighted.clone(), stacks, Some(&self.tallies))));
         current
-    }
-
-    fn with_earlier<'a>(
-        &'a self,
-        current: &'a Tallies,
-    ) -> impl Iterator<Item = (&'a Key, &'a Tally)> {
-        let earlier =
-            self.tallies.by_key.iter().filter(|(key, _)| !current.by_key.contains_key(key));
-        current.by_key.iter().chain(earlier)
     }
 
     /// Leading findings, each with its symptoms under it. One whose cause was withdrawn leads.

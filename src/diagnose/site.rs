@@ -29,10 +29,12 @@ impl Place {
         // A computing thread that is caught in a lock's code is not waiting for it.
         let known =
             syscall.as_deref().and_then(|name| waits::recognize(stack.as_deref(), Some(name)));
-        let mut users = frames.iter().filter(|frame| frame.origin == Origin::User);
-        let innermost = users.next();
-        let caller =
-            users.find(|outer| innermost.is_some_and(|inner| inner.function != outer.function));
+        let users = || frames.iter().filter(|frame| frame.origin == Origin::User);
+        let innermost = users().next();
+        // What only runs a closure of the site's function lies between two frames of that.
+        let is_outside =
+            |outer: &&Frame| innermost.is_some_and(|inner| inner.function != outer.function);
+        let caller = users().rev().take_while(is_outside).last();
         let site = match (innermost, &stall.wrapped_at) {
             (Some(frame), _) if frame.line.is_some() => Some(frame.clone()),
             (frame, Some(wrapper)) => Some(Frame {

@@ -1,6 +1,6 @@
 //! Stalls added up by site and caller, in bounded memory.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ impl Sighted {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Key {
     /// The id of the finding that the tally is part of.
@@ -137,7 +137,7 @@ impl Tally {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<(Key, Tally)>", into = "Vec<(Key, Tally)>")]
 pub(super) struct Tallies {
-    pub by_key: HashMap<Key, Tally>,
+    pub by_key: BTreeMap<Key, Tally>,
     pub has_evicted: bool,
 }
 
@@ -173,12 +173,25 @@ impl Tallies {
         Some(finding)
     }
 
+    /// These tallies, and those of `earlier` that they do not replace.
+    pub fn over<'a>(
+        &'a self,
+        earlier: impl Iterator<Item = (&'a Key, &'a Tally)>,
+    ) -> impl Iterator<Item = (&'a Key, &'a Tally)> {
+        self.by_key.iter().chain(earlier.filter(|(key, _)| !self.by_key.contains_key(key)))
+    }
+
+    pub fn of_finding<'a>(&'a self, id: &'a str) -> impl Iterator<Item = (&'a Key, &'a Tally)> {
+        let first = Key { finding: id.into(), ..Key::default() };
+        self.by_key.range(first..).take_while(move |(key, _)| key.finding == id)
+    }
+
     /// Drops the tenth that took the least time.
     fn make_room(&mut self) {
         if self.by_key.len() >= MAX_TALLIES {
             let mut totals: Vec<Ms> = self.by_key.values().map(Tally::total_ms).collect();
             let cut = *totals.select_nth_unstable_by(MAX_TALLIES / 10, Ms::total_cmp).1;
-            let light = self.by_key.extract_if(|_, tally| tally.total_ms() <= cut);
+            let light = self.by_key.extract_if(.., |_, tally| tally.total_ms() <= cut);
             light.take(MAX_TALLIES / 10).for_each(drop);
             self.has_evicted = true;
         }

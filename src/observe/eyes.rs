@@ -62,7 +62,7 @@ impl Eyes {
     pub fn begin_tick(&mut self, now: Ms, lost: Lost) {
         self.credit = (self.credit + (now - self.now).max(0.0) * DUTY).min(MAX_CREDIT_MS);
         (self.now, self.lost) = (now, lost);
-        self.unwinder.take_if(|(_, used)| now - *used > KEEP_UNWINDER_MS);
+        self.unwinder.take_if(|(_, used)| now - *used > KEEP_UNWINDER_MS && !self.thorough);
     }
 
     pub fn end_tick(&mut self) {
@@ -90,7 +90,12 @@ impl Eyes {
 
     pub fn open(&mut self, sighting: Sighting) -> Episode {
         self.episodes += 1;
-        Episode::open(self.episodes, sighting, self.clocks(sighting.thread))
+        let mut first = self.clocks(sighting.thread);
+        // Without this, a sleep that begins before the next look is counted only from that look.
+        if let Some((process, tid)) = self.process.zip(sighting.thread).filter(|_| self.thorough) {
+            first.cpu_wait = process.cpu_wait(tid).map(ms);
+        }
+        Episode::open(self.episodes, sighting, first)
     }
 
     pub fn close(&mut self, episode: &Episode) {
@@ -132,19 +137,29 @@ impl Eyes {
         let elapsed = reading.at - episode.account.last().at;
         let wants_stack = episode.account.total() + elapsed >= stacks_after;
         let sleep = self.examine(process, tid, episode, &mut reading, wants_stack);
-        let sample = episode.awaits_sample.then(|| self.collect_sample(episode)).flatten();
-
+        let sample = self
+            .sampler
+            .as_mut()
+            .filter(|_| episode.awaits_sample)
+            .and_then(|sampler| sampler.collect(episode.id));
         if reading.cpu.is_none() || !is_same_poll() {
             return false;
         }
+        // The time is booked first, because on a crowded machine a stack can take long to get.
         episode.account.add(reading);
         episode.asleep = sleep;
         if wants_stack {
+            if let Some(Sleep { call: Some(call), stack: stack @ None }) = &mut episode.asleep {
+                *stack = self
+                    .stack_of_sleeper(tid, call.registers)
+                    .filter(|_| self.clocks(Some(tid)).cpu == reading.cpu);
+            }
             episode.thread_name = episode.thread_name.take().or_else(|| process.thread_name(tid));
             episode.sample_sleep();
         }
-        if let Some(stack) = sample {
-            episode.sample_computing(stack);
+        if let Some((copy, unwinder)) = sample.and_then(|copy| Some((copy, self.unwinder()?))) {
+            episode.awaits_sample = false;
+            episode.sample_computing(unwinder.unwind_copy(&copy).into());
         }
         self.request_sample(episode, tid, stacks_after);
         true
@@ -194,8 +209,7 @@ impl Eyes {
         if call.is_none() {
             self.notice_withheld_syscall(process, tid);
         }
-        let start = call.as_ref().map(|call| call.registers).filter(|_| wants_stack);
-        Some(Sleep { stack: start.and_then(|start| self.stack_of_sleeper(tid, start)), call })
+        Some(Sleep { call, stack: None })
     }
 
     fn notice_withheld_syscall(&mut self, process: Process, tid: Tid) {
@@ -236,10 +250,11 @@ impl Eyes {
         }
     }
 
-    fn collect_sample(&mut self, episode: &mut Episode) -> Option<Addresses> {
-        let copy = self.sampler.as_mut()?.collect(episode.id)?;
-        episode.awaits_sample = false;
-        Some(self.unwinder()?.unwind_copy(&copy).into())
+    /// Does now what would hold up the first stack, and with it the looks at a short stall.
+    pub fn get_ready(&mut self) {
+        if let Some(unwinder) = self.unwinder() {
+            unwinder.preload();
+        }
     }
 
     pub fn locate(&mut self, address: u64) -> Option<(Arc<str>, u64)> {

@@ -24,6 +24,7 @@ use std::time::Duration;
 pub(crate) use runtime::RuntimeSpec;
 
 use crate::instrument::shared::{self, Attention, Sight};
+use crate::os;
 use crate::snapshot::{Ms, Snapshot, ms, rounded};
 use census::Census;
 use eyes::Eyes;
@@ -90,6 +91,10 @@ impl Watchdog {
         }
         self.surveyed_at = Ms::MIN;
         self.set_attention();
+        if self.eyes.thorough {
+            os::ask_for_priority();
+            self.eyes.get_ready();
+        }
     }
 
     /// The runtime is in one more snapshot, with its stalls as they stand.

@@ -58,6 +58,7 @@ impl Unwinder {
     }
 
     unreachable_methods! {
+        preload() -> ();
         unwind(Registers) -> Vec<u64>;
         unwind_copy(&StackCopy) -> Vec<u64>;
         locate(u64) -> Option<(Arc<str>, u64)>;
@@ -93,6 +94,8 @@ pub(crate) fn own_thread_locals() -> Option<Range<u64>> {
 }
 
 pub(crate) fn prefer_prompt_wakeups() {}
+
+pub(crate) fn ask_for_priority() {}
 
 pub(crate) fn epoll_has_events(_descriptor: u64) -> bool {
     false

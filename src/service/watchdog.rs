@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
 
 use super::Gauges;
 use super::reporter::Event;
@@ -13,6 +14,8 @@ use crate::os;
 
 /// While the reporter is this far behind, stalls wait in the watchdog for a later snapshot.
 const MAX_BACKLOG: usize = 32;
+
+const BREATH: Duration = Duration::from_micros(100);
 
 pub(super) enum Command {
     /// The sender is dropped once the runtime is being watched.
@@ -42,14 +45,17 @@ fn run(mut watchdog: Watchdog, inbox: &Receiver<Command>, events: &Sender<Event>
         let _ = events.send(Event::Observed(Box::new(observed)));
     };
     let is_viewed = || gauges.viewers.load(Relaxed) > 0;
+    let mut starting = None;
     let mut sleep = watchdog.tick();
     loop {
         let mut after_snapshot = None;
-        let mut _watching = None;
-        match inbox.recv_timeout(sleep) {
+        let command = inbox.recv_timeout(if starting.is_some() { BREATH } else { sleep });
+        // Only now, having slept off the work of starting, is the watchdog owed a CPU again.
+        drop(starting.take());
+        match command {
             Ok(Command::Watch(spec, done)) => {
                 watchdog.watch(*spec);
-                _watching = Some(done);
+                starting = Some(done);
             }
             Ok(Command::Unwatch(runtime)) => watchdog.unwatch(runtime),
             Ok(Command::Snapshot(event)) => after_snapshot = Some(event),

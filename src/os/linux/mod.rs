@@ -12,7 +12,8 @@ mod unwind;
 
 pub(crate) use cgroup::quota_throttled;
 pub(crate) use own_thread::{
-    epoll_has_events, own_cpu_time, own_thread_locals, prefer_prompt_wakeups, thread_id,
+    ask_for_priority, epoll_has_events, own_cpu_time, own_thread_locals, prefer_prompt_wakeups,
+    thread_id,
 };
 pub(crate) use process::Process;
 pub(crate) use sampler::Sampler;

@@ -64,6 +64,12 @@ pub(crate) fn prefer_prompt_wakeups() {
     }
 }
 
+/// Gives this thread a larger share of a crowded CPU, where the process has the right to.
+pub(crate) fn ask_for_priority() {
+    // SAFETY: takes no pointer. On Linux a thread's id names that thread alone.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS as _, thread_id(), -15) };
+}
+
 /// Whether an epoll instance of this process has events ready. It consumes none of them.
 pub(crate) fn epoll_has_events(descriptor: u64) -> bool {
     let mut watched = libc::pollfd { fd: descriptor as c_int, events: libc::POLLIN, revents: 0 };

@@ -16,18 +16,6 @@ use crate::stream::{Record, Session, Sessions};
 const THRIFT: u32 = 300;
 const FRESH: Duration = Duration::from_millis(500);
 
-/// While a thread stalls, diagnosis goes through every site. For each this many sites, a snapshot
-/// goes without it.
-const SITES_A_SNAPSHOT: usize = 1000;
-
-/// How much is worked out for one snapshot. Each includes those before it.
-#[derive(Clone, Copy, PartialEq)]
-enum Effort {
-    Snapshot,
-    Findings,
-    Totals,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Flow {
     Open,
@@ -135,17 +123,9 @@ impl Feed {
         let sites = sites.unwrap_or(0);
         let is_milestone = is_end || resume.is_some();
         let is_due = (by_clock && began >= folder.totals_due) || folder.snapshots >= 4 + sites;
-        let effort = if is_milestone || (is_due && session.unnamed_stacks().next().is_none()) {
-            Effort::Totals
-        } else if session.snapshot.stalls.is_empty()
-            || folder.snapshots.is_multiple_of(1 + sites / SITES_A_SNAPSHOT)
-        {
-            Effort::Findings
-        } else {
-            Effort::Snapshot
-        };
-        self.note(session, resume, effort);
-        if effort == Effort::Totals {
+        let with_totals = is_milestone || (is_due && session.unnamed_stacks().next().is_none());
+        self.note(session, resume, with_totals);
+        if with_totals {
             folder.snapshots = 0;
             folder.totals_due = began + FRESH.max(began.elapsed() * THRIFT);
         }
@@ -159,18 +139,14 @@ impl Feed {
     }
 
     /// Adds the session's present state.
-    fn note(&self, session: &Session, resume: Option<Record>, effort: Effort) {
+    fn note(&self, session: &Session, resume: Option<Record>, with_totals: bool) {
         let (known, _) = self.known(session).unzip();
         let latest = known.as_ref().map_or(0.0, |moment| moment.at);
         // In a damaged recording, time could run backwards.
         let at = session.snapshot.at_ms.clamp(latest, 1e13);
         // The costly part is done while the screen is free to draw.
-        let findings = match known.as_ref().filter(|_| effort == Effort::Snapshot) {
-            Some(last) => last.findings.iter().filter(|one| one.ongoing).cloned().collect(),
-            None => session.current_findings(),
-        };
-        let moment = Arc::new(Moment::of(session, at, findings));
-        let totals = (effort == Effort::Totals).then(|| Totals::of(session, at));
+        let moment = Arc::new(Moment::of(session, at, session.current_findings()));
+        let totals = with_totals.then(|| Totals::of(session, at));
 
         let mut history = self.history();
         history.heard = Instant::now();
@@ -194,7 +170,7 @@ impl Feed {
     pub fn close(&self, records: &Records) {
         let folder = self.folder();
         for session in folder.sessions.all().iter().filter(|session| !session.ended) {
-            self.note(session, None, Effort::Totals);
+            self.note(session, None, true);
         }
         let mut history = self.history();
         if self.0.may_be_past {

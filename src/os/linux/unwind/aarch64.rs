@@ -12,6 +12,9 @@ const ADDRESS_BITS: u64 = (1 << 48) - 1;
 pub(super) struct Walker {}
 
 impl Walker {
+    /// Frame records need no tables.
+    pub fn load(&mut self, _code: &Code, _module: usize) {}
+
     pub fn walk(&mut self, code: &mut Code, stack: &mut StackMemory, start: Registers) -> Walk {
         let mut from = |record| follow(code, stack, start.pc, record);
         match start.frame_pointer {

@@ -28,6 +28,15 @@ impl Unwinder {
         Self { code, walker: arch::Walker::default() }
     }
 
+    /// Copies the unwind tables that any stack of this process needs: ours and libc's.
+    pub fn preload(&mut self) {
+        for function in [Self::preload as *const (), libc::nanosleep as *const ()] {
+            if let Some(module) = self.code.index_of(function as u64) {
+                self.walker.load(&self.code, module);
+            }
+        }
+    }
+
     /// The frames of a sleeping thread. The caller checks that it did not run meanwhile.
     pub fn unwind(&mut self, registers: Registers) -> Vec<u64> {
         self.unwind_copy(&StackCopy { registers, bytes: Vec::new() })

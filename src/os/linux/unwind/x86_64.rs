@@ -96,7 +96,7 @@ impl Walker {
         step == Ok(None)
     }
 
-    fn load(&mut self, code: &Code, index: usize) {
+    pub fn load(&mut self, code: &Code, index: usize) {
         if !self.loaded.insert(index) {
             return;
         }
