@@ -102,6 +102,23 @@ fn each_demo_fault_is_suspected_at_its_line() {
 }
 
 #[test]
+fn a_recording_of_a_process_killed_mid_deadlock_still_shows_it() {
+    let mut program = start_demo(blockwatch(), "carrier");
+    finding(&program, Kind::CarrierDeadlock);
+    let (pid, path) = (program.pid().to_string(), program.path("hang.jsonl"));
+    let mut recorder =
+        program.blockwatch().args(["record", &pid, "-o"]).arg(&path).spawn().unwrap();
+    let is_deadlocked = || {
+        let replayed = blockwatch().arg("report").arg(&path).arg("--json").output().unwrap();
+        let report: Report = serde_json::from_slice(&replayed.stdout).unwrap_or_default();
+        report.find(Kind::CarrierDeadlock).is_some_and(|finding| finding.ongoing)
+    };
+    eventually("the deadlock to be recorded", || is_deadlocked().then_some(()));
+    program.kill();
+    assert!(recorder.wait().unwrap().success() && is_deadlocked());
+}
+
+#[test]
 fn one_dump_stays_for_the_verdict_on_a_deadlock_that_has_just_begun() {
     static LOCK: Mutex<()> = Mutex::new(());
     let program = start(|| {

@@ -10,7 +10,8 @@ fn run(program: impl FnOnce()) -> (Option<i32>, [Report; 2]) {
     command.current_dir(&directory).env(name, value).env("BLOCKWATCH_DIR", "sockets");
     command.args(["run", "--max-block=50ms", "--report=report", "--record=recording", "--"]);
     let output = command.args(["sh", "-c", r#""$@"; exit $?"#, "sh"]).args(line).output().unwrap();
-    let report = fs::read(directory.path().join("report")).expect(&text(&output));
+    let report =
+        fs::read(directory.path().join("report")).unwrap_or_else(|_| panic!("{}", text(&output)));
     let replay =
         blockwatch().current_dir(&directory).args(["report", "recording", "--json"]).output();
     let replay = replay.unwrap();

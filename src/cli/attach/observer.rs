@@ -77,9 +77,10 @@ impl Observer {
         let cpu_before = cpu();
         self.eyes.begin_tick(now, self.host.lost());
         let is_survey = self.surveyed_at.is_none_or(|at| now - at >= SURVEY_MS);
+        // A process's death ends its stalls, but it is their last state that says why it died.
         self.is_over = !self.threads.refresh(is_survey);
         if self.is_over {
-            self.threads.all.clear();
+            return None;
         }
         let members = self.sort_threads();
         self.is_unsure &= !is_survey;
@@ -101,7 +102,7 @@ impl Observer {
         if is_survey {
             self.surveyed_at = Some(now);
         }
-        let is_due = is_survey || self.is_over || self.runtimes.values().any(Runtime::has_news);
+        let is_due = is_survey || self.runtimes.values().any(Runtime::has_news);
         let observed = is_due.then(|| self.snapshot(now));
         if is_survey {
             self.runtimes.retain(|address, _| members.contains_key(address));

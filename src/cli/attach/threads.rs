@@ -7,6 +7,7 @@ use crate::os::{Process, THREAD_PREFIX, Tid};
 
 /// With no more threads than this, each is read at every tick.
 const FEW: usize = 64;
+const DYING: std::time::Duration = std::time::Duration::from_millis(20);
 
 pub(super) struct Threads {
     pub process: Process,
@@ -53,6 +54,21 @@ impl Threads {
     /// Reads every thread if `thorough`, and otherwise only the workers. Returns `false` once the
     /// process has ended, or has become another program.
     pub fn refresh(&mut self, thorough: bool) -> bool {
+        let is_worker =
+            |thread: &Thread| thread.context.is_some_and(|context| context.worker.is_some());
+        let workers: Vec<Tid> =
+            self.all.iter().filter(|(_, one)| is_worker(one)).map(|(tid, _)| *tid).collect();
+        let is_alive = self.read(thorough);
+        let is_gone = |tid| self.all.get(tid).is_none_or(|thread| thread.context.is_none());
+        if is_alive && workers.iter().any(is_gone) {
+            // The threads of a dying process go one by one, and this may be the first.
+            std::thread::sleep(DYING);
+            return self.read(true);
+        }
+        is_alive
+    }
+
+    fn read(&mut self, thorough: bool) -> bool {
         let Self { process, layout, all } = self;
         let thorough = thorough || all.len() <= FEW;
         if thorough {
