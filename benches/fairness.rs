@@ -1,4 +1,6 @@
 //! How often a 10 ms budget gives the right verdict beside six busy processes.
+//!
+//! `ONLY=sleep` keeps to the trials with that word in their name.
 
 mod support;
 
@@ -44,6 +46,9 @@ async fn computes() {
 fn verdicts() {
     let _busy: Vec<_> = (0..6).map(|_| Owned::ready(&mut playing("_busy"))).collect();
     let show = |what: &str, fails: &dyn Fn(usize) -> bool| {
+        if std::env::var("ONLY").is_ok_and(|only| !what.contains(&only)) {
+            return;
+        }
         println!(
             "{what}: {} of {TRIALS} failed the budget",
             (0..TRIALS).filter(|&trial| fails(trial)).count()

@@ -269,6 +269,15 @@ fn a_nested_checkout_is_found_before_it_hangs_and_when_it_does() {
 }
 
 #[test]
+fn so_is_one_task_that_takes_more_than_the_pool_has() {
+    let program = Program::start(|| {
+        let pool = pool(2, Database::Healthy);
+        runtime(2).spawn(async { (0..3).map(|_| pool.get()).collect::<Vec<_>>().len() });
+    });
+    assert_eq!(program.finding_where(|finding| finding.is_deadlock()).kind, Kind::NestedCheckout);
+}
+
+#[test]
 fn a_library_that_keeps_a_guard_across_a_round_trip_pins_every_worker() {
     let program = Program::start(|| {
         let (runtime, lock) = (runtime(4), Arc::new(parking_lot::Mutex::new(())));
@@ -427,7 +436,7 @@ fn a_helper_that_is_waited_for_synchronously_is_stranded() {
 fn a_gate_in_front_of_the_pool_removes_the_risk() {
     let mut program = Program::start(|| {
         let (runtime, pool, gate) =
-            (runtime(2), pool(2, Database::Healthy), leak(Bulkhead::new("db", 2)));
+            (runtime(2), pool(2, Database::Healthy), leak(Bulkhead::new("gate", 2)));
         let transaction = move || async move {
             let _connection = pool.get();
             sleep(ms(5)).await;

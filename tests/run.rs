@@ -86,7 +86,9 @@ fn a_broken_budget_is_status_1_in_every_format() {
 
     let junit = project.read("junit.xml");
     assert!(junit.contains("failures=\"1\"") && junit.contains("&lt;config&gt; &amp;"), "{junit}");
-    assert!(project.expect("--max-block 5s --junit junit.xml", 0).contains("blockwatch: passed"));
+    assert!(
+        project.expect("--max-block 5s --junit junit.xml", 0).contains("blockwatch: no violations")
+    );
     assert!(project.read("junit.xml").contains("failures=\"0\""));
 }
 
@@ -112,6 +114,7 @@ fn a_wrong_call_or_nothing_watched_is_status_2() {
         expect(project.command("").arg("no-such-program"), 2)
             .contains("cannot run no-such-program")
     );
+    expect(project.command("").args([env!("CARGO"), "--version"]), 2);
     assert!(project.expect("--max-block fast", 2).contains("\"fast\" is not a duration"));
     assert!(project.expect("--report missing/report.json", 2).contains("no directory missing"));
     assert!(project.expect("--baseline missing.json", 2).contains("--save-baseline"));
@@ -238,6 +241,21 @@ fn allow_rules_match_by_label_function_or_file_and_unused_ones_are_listed() {
     for rule in ["function = 'run::load'", "file = 'test'", "label = 'other'\nfile = 'tests'"] {
         assert!(with_rule(rule, 1).contains("unused allow rule"));
     }
+}
+
+#[test]
+fn an_allowed_call_hides_no_other_in_the_same_poll() {
+    let project = Project::new(|| {
+        runtime(0).block_on(async {
+            blockwatch::blocking("migrate", || thread::sleep(ms(500)));
+            thread::sleep(ms(200)); // <beside>
+        });
+    });
+    project.write("blockwatch.toml", "[[allow]]\nlabel = 'migrate'\nreason = 'runs once'\n");
+    project.expect("--max-block 50ms --report report.json", 1);
+    let report = project.report();
+    let [violation] = &report.violations[..] else { panic!("{report}") };
+    assert!(is_at(violation.site.as_ref(), "beside"), "{report}");
 }
 
 #[test]

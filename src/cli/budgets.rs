@@ -108,7 +108,7 @@ impl Budgets {
             text += &github::annotations(report);
         }
         Ok(match report.violations.len() {
-            0 => text + "blockwatch: passed\n",
+            0 => text + "blockwatch: no violations\n",
             broken => format!(
                 "{text}blockwatch: failed, with {}\n{}",
                 counted(broken, "violation"),

@@ -8,7 +8,7 @@ use super::patterns::{self, Diagnosis};
 use super::tally::{Key, Sighted, Tallies, Tally};
 use super::{Stacks, View, pool_stats, stalls};
 use crate::findings::{Confidence, Finding, Kind, PoolStats, Report};
-use crate::snapshot::{CallStats, Ms, rounded};
+use crate::snapshot::{CallStats, Ms, Snapshot, rounded};
 
 const MAX_EPISODES: usize = 256;
 const MAX_POOLS: usize = 1024;
@@ -38,6 +38,8 @@ pub(crate) struct History {
     unnamed: Vec<Sighted>,
     pools: BTreeMap<u32, PoolStats>,
     calls: BTreeMap<String, CallStats>,
+    /// The last snapshot of a backed-up blocking pool whose jobs had no names yet.
+    unjudged: Option<Snapshot>,
     /// The ids of the findings that the last step closed.
     #[serde(skip)]
     just_closed: HashSet<String>,
@@ -48,6 +50,10 @@ impl History {
     pub fn advance(&mut self, view: &View) {
         self.just_closed.clear();
         let found = patterns::diagnose(view);
+        let is_backed_up = view.snapshot.runtimes.iter().any(|one| one.blocking.backed_up_ms > 0.0);
+        if is_backed_up {
+            self.unjudged = (!view.is_all_named()).then(|| view.snapshot.clone());
+        }
         self.follow_stalls(view, &found);
         self.follow_patterns(view, found);
         for pool in &view.snapshot.pools {
@@ -70,11 +76,34 @@ impl History {
         for sighted in std::mem::take(&mut self.unnamed) {
             self.close_stall(view, sighted);
         }
+        self.judge_late(view);
         let found = patterns::diagnose(view);
         for sighted in &mut self.ongoing {
             sighted.cause = cause_of(&found, sighted.stall.id).or(sighted.cause.take());
         }
         self.follow_patterns(view, found);
+    }
+
+    /// A cascade may be over before its stacks have names. It is opened here, to be closed at once.
+    fn judge_late(&mut self, view: &View) {
+        let is_ready = |past: &mut Snapshot| View { snapshot: past, ..*view }.is_all_named();
+        let Some(past) = self.unjudged.take_if(is_ready) else { return };
+        for Diagnosis { mut finding, cause, .. } in
+            patterns::diagnose(&View { snapshot: &past, ..*view })
+        {
+            if finding.kind == Kind::BlockingPoolCascade
+                && !self.episodes.iter().any(|known| known.finding.id == finding.id)
+            {
+                finding.started_ms = rounded(past.at_ms - finding.duration_ms);
+                self.make_room();
+                self.episodes.push(Episode {
+                    finding,
+                    cause,
+                    seen_ms: past.at_ms,
+                    longest_ms: 0.0,
+                });
+            }
+        }
     }
 
     fn follow_stalls(&mut self, view: &View, found: &[Diagnosis]) {

@@ -4,6 +4,7 @@
 //! adds up the stalls.
 
 mod history;
+mod parts;
 mod patterns;
 mod pool_stats;
 pub(crate) mod site;
@@ -35,6 +36,10 @@ impl View<'_> {
     /// Whether none of the stall's stacks is still waiting for its names.
     pub fn is_named(&self, stall: &Stall) -> bool {
         stall.stack_ids().all(|id| self.stacks.get(&id).is_none_or(|stack| stack.named))
+    }
+
+    fn is_all_named(&self) -> bool {
+        self.snapshot.ongoing().all(|stall| self.is_named(stall))
     }
 
     /// Where the stall has spent most of its time.

@@ -37,10 +37,23 @@ impl Place {
         let caller = users().rev().take_while(is_outside).last();
         let site = match (innermost, &stall.wrapped_at) {
             (Some(frame), _) if frame.line.is_some() => Some(frame.clone()),
-            (frame, Some(wrapper)) => Some(Frame {
-                function: frame.and_then(|frame| frame.function.clone()),
-                ..wrapper.clone()
-            }),
+            (frame, Some(wrapper)) => {
+                // The wrapper's line is in whatever called the wrapper.
+                let is_ours = |frame: &&Frame| {
+                    frame
+                        .function
+                        .as_deref()
+                        .is_some_and(|name| name.starts_with("blockwatch::instrument"))
+                };
+                let outside = frames
+                    .iter()
+                    .skip_while(|frame| !is_ours(frame))
+                    .find(|frame| frame.origin == Origin::User);
+                Some(Frame {
+                    function: outside.or(frame).and_then(|frame| frame.function.clone()),
+                    ..wrapper.clone()
+                })
+            }
             (Some(frame), None) => Some(frame.clone()),
             (None, None) => most_telling(frames, known).cloned(),
         };

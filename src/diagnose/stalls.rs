@@ -21,6 +21,7 @@ pub(super) fn site_stats(key: &Key, tally: &Tally) -> SiteStats {
         durations: tally.durations.percentiles(),
         slept_ms: rounded(tally.slept_ms),
         computed_ms: rounded(tally.computed_ms),
+        longest_poll_ms: rounded(tally.longest_poll_ms),
         longest_sleep_ms: tally.longest_sleep_ms,
         longest_computing_ms: tally.longest_computing_ms,
         finding: key.finding.clone(),

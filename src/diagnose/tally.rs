@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::site::Place;
 use super::waits::WaitKind;
-use super::{Stacks, View};
+use super::{Stacks, View, parts};
 use crate::findings::Kind;
 use crate::snapshot::{Durations, Frame, Ms, Origin, Pool, Seat, Stack, Stall, TestScope};
 
@@ -23,6 +23,7 @@ pub(super) struct Sighted {
     pub stall: Stall,
     pub runtime: String,
     pub workers: usize,
+    pub threshold_ms: Ms,
     pub test: Option<TestScope>,
     pub throttled: bool,
     pub driver_unpolled: bool,
@@ -53,6 +54,7 @@ impl Sighted {
             stall: stall.clone(),
             runtime: runtime.name.clone(),
             workers: runtime.workers(),
+            threshold_ms: runtime.threshold_ms,
             test: runtime.test,
             throttled: view.is_throttled(),
             driver_unpolled: runtime.unpolled_driver.is_some(),
@@ -87,6 +89,8 @@ pub(super) struct Tally {
     pub durations: Durations,
     pub slept_ms: Ms,
     pub computed_ms: Ms,
+    /// These three are of whole polls, of which this site took the largest part or all.
+    pub longest_poll_ms: Ms,
     pub longest_sleep_ms: Ms,
     pub longest_computing_ms: Ms,
     /// When the latest began.
@@ -115,13 +119,14 @@ impl Tally {
         (!one.ended, one.duration_ms()) > (!other.ended, other.duration_ms())
     }
 
-    fn add(&mut self, sighted: Sighted, place: Place, is_first: bool) {
+    fn add(&mut self, sighted: Sighted, (slept, computed): (Ms, Ms), place: Place, is_first: bool) {
         let stall = &sighted.stall;
         self.durations.add(stall.duration_ms());
         self.slept_ms += stall.slept_ms;
         self.computed_ms += stall.computed_ms;
-        self.longest_sleep_ms = self.longest_sleep_ms.max(stall.slept_ms);
-        self.longest_computing_ms = self.longest_computing_ms.max(stall.computed_ms);
+        self.longest_poll_ms = self.longest_poll_ms.max(slept + computed);
+        self.longest_sleep_ms = self.longest_sleep_ms.max(slept);
+        self.longest_computing_ms = self.longest_computing_ms.max(computed);
         self.started_ms = self.started_ms.max(stall.started_ms);
         if !stall.ended {
             self.ongoing.push(stall.clone());
@@ -142,10 +147,33 @@ pub(super) struct Tallies {
 }
 
 impl Tallies {
-    /// Counts the stall, starting from what `earlier` has for its key. Returns its finding's id.
+    /// Counts the stall, starting from what `earlier` has for its key. Returns the ids of
+    /// its findings.
     pub fn add(
         &mut self,
+        mut sighted: Sighted,
+        stacks: &Stacks,
+        earlier: Option<&Self>,
+    ) -> Vec<String> {
+        let whole = std::mem::take(&mut sighted.stall);
+        let mut poll = Some((whole.slept_ms, whole.computed_ms));
+        let mut add = |stall: Stall| {
+            let poll = poll.take().unwrap_or((stall.slept_ms, stall.computed_ms));
+            let is_checkout =
+                whole.checkout.as_ref().map(|checkout| &checkout.site) == stall.wrapped_at.as_ref();
+            let pool = sighted.pool.clone().filter(|_| is_checkout);
+            self.add_part(Sighted { stall, pool, ..sighted.clone() }, poll, stacks, earlier)
+        };
+        parts::split(&whole, sighted.threshold_ms, stacks)
+            .into_iter()
+            .filter_map(&mut add)
+            .collect()
+    }
+
+    fn add_part(
+        &mut self,
         sighted: Sighted,
+        poll: (Ms, Ms),
         stacks: &Stacks,
         earlier: Option<&Self>,
     ) -> Option<String> {
@@ -161,11 +189,11 @@ impl Tallies {
         };
         let finding = key.finding.clone();
         match self.by_key.get_mut(&key) {
-            Some(tally) => tally.add(sighted, place, false),
+            Some(tally) => tally.add(sighted, poll, place, false),
             None => {
                 let known = earlier.and_then(|earlier| earlier.by_key.get(&key));
                 let mut tally = known.cloned().unwrap_or_default();
-                tally.add(sighted, place, known.is_none());
+                tally.add(sighted, poll, place, known.is_none());
                 self.make_room();
                 self.by_key.insert(key, tally);
             }

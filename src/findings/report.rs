@@ -202,9 +202,11 @@ pub struct SiteStats {
     pub slept_ms: f64,
     /// Their time computing, summed.
     pub computed_ms: f64,
-    /// The longest that any one slept.
+    /// The longest poll that any one was all of, or the largest part of.
+    pub longest_poll_ms: f64,
+    /// The longest that such a poll slept.
     pub longest_sleep_ms: f64,
-    /// The longest that any one computed.
+    /// The longest that such a poll computed.
     pub longest_computing_ms: f64,
     /// The [id](Finding::id) of the finding that they are part of.
     pub finding: String,

@@ -124,7 +124,7 @@ impl Judge<'_> {
         let is_asleep = site.kind == Kind::BlockedWorker;
         let block = match budget.max_busy {
             Some(_) => (site.longest_sleep_ms, "blocked"),
-            None => (site.durations.max_ms, if is_asleep { "blocked" } else { "computed" }),
+            None => (site.longest_poll_ms, if is_asleep { "blocked" } else { "computed" }),
         };
         let checks = [
             ("max_block", budget.max_block, block),

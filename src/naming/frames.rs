@@ -72,7 +72,12 @@ impl Program {
     }
 
     pub fn frame(&self, symbol: &Symbol) -> Frame {
-        let function = symbol.function.as_deref().map(without_closures).map(without_brackets);
+        let function = symbol
+            .function
+            .as_deref()
+            .filter(|name| !name.starts_with('{'))
+            .map(without_closures)
+            .map(without_brackets);
         let function = function.as_deref();
         let path = symbol.path.as_deref().map(|path| path.replace('\\', "/"));
         let origin = self.origin(function.unwrap_or(""), path.as_deref());

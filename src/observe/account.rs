@@ -46,11 +46,16 @@ pub(crate) struct Account {
     /// The kernel adds a wait for a CPU only once it is over, so the books balance only while the
     /// thread sleeps. This is the last such reading.
     settled: Option<Reading>,
+    /// The part of the present sleep that was put down to a crowded machine.
+    excused: Ms,
 }
+
+/// No crowd keeps the thread that is waited for off the CPUs for this long.
+const BEYOND_EXCUSE_MS: Ms = 500.0;
 
 impl Account {
     pub fn open(first: Reading) -> Self {
-        Self { slept: 0.0, computed: 0.0, still: 0.0, last: first, settled: None }
+        Self { slept: 0.0, computed: 0.0, still: 0.0, last: first, settled: None, excused: 0.0 }
     }
 
     pub fn total(&self) -> Ms {
@@ -71,7 +76,7 @@ impl Account {
         };
         self.computed += (cpu - last_cpu).min(now.at - last.at).max(0.0);
 
-        let slept = match now.activity {
+        let mut slept = match now.activity {
             Activity::Awake => 0.0,
             Activity::Stopped => {
                 self.settled = None;
@@ -79,6 +84,12 @@ impl Account {
             }
             _ => asleep_between(&self.settled.replace(now).unwrap_or(last), &now),
         };
+        let is_unbroken = cpu == last_cpu && now.activity == Activity::AwaitingThread;
+        let elapsed = now.at - last.at - (now.lost.stopped - last.lost.stopped);
+        self.excused = if is_unbroken { self.excused + (elapsed - slept).max(0.0) } else { 0.0 };
+        if self.still + self.excused >= BEYOND_EXCUSE_MS {
+            slept += std::mem::take(&mut self.excused);
+        }
         self.slept += slept;
         self.still = if cpu == last_cpu { self.still + slept } else { 0.0 };
     }

@@ -7,7 +7,7 @@ use crate::instrument::sites::SiteId;
 use crate::instrument::slot::{Slot, Wrapper};
 use crate::introspect::PollId;
 use crate::os::{Syscall, Tid};
-use crate::snapshot::{Checkout, Ms, Sample, Seat, StackId, Stall, Wait, rounded};
+use crate::snapshot::{Checkout, Ms, Sample, Seat, StackId, Stall, Wait, Wrappers, rounded};
 
 /// The addresses of a stack's frames, innermost first.
 pub(crate) type Addresses = Arc<[u64]>;
@@ -36,7 +36,7 @@ pub(crate) struct Episode {
     pub inferred: bool,
     /// Whether it has been in a snapshot.
     pub published: bool,
-    wrappers: Wrappers,
+    wrappers: WrapperIds,
     samples: Vec<RawSample>,
     /// Sleeping and computing time that a sample already stands for.
     sampled: (Ms, Ms),
@@ -49,17 +49,24 @@ pub(crate) struct Sleep {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Wrappers {
+struct WrapperIds {
     labelled: SiteId,
     innermost: SiteId,
     checkout: Option<(u32, SiteId)>,
+}
+
+impl WrapperIds {
+    fn named(&self) -> Wrappers {
+        let label = self.labelled.get().and_then(|site| site.label.as_deref()).map(Into::into);
+        Wrappers { label, wrapped_at: self.innermost.frame() }
+    }
 }
 
 struct RawSample {
     stack: Option<Addresses>,
     syscall: Option<String>,
     weight: Ms,
-    wrappers: Wrappers,
+    wrappers: WrapperIds,
 }
 
 impl Episode {
@@ -75,7 +82,7 @@ impl Episode {
             strands_task: false,
             inferred: false,
             published: false,
-            wrappers: Wrappers::default(),
+            wrappers: WrapperIds::default(),
             samples: Vec::new(),
             sampled: (0.0, 0.0),
         }
@@ -85,7 +92,7 @@ impl Episode {
     pub fn read_wrappers(&mut self, slot: &Slot) {
         let inside_out = [Wrapper::Checkout, Wrapper::Call, Wrapper::Future].map(|w| slot.site(w));
         let first = |wanted: fn(&SiteId) -> bool| inside_out.into_iter().find(wanted);
-        self.wrappers = Wrappers {
+        self.wrappers = WrapperIds {
             labelled: first(|id| id.get().is_some_and(|site| site.label.is_some()))
                 .unwrap_or_default(),
             innermost: first(|&id| id != SiteId::NONE).unwrap_or_default(),
@@ -164,8 +171,11 @@ impl Episode {
         let sample = |sample: &RawSample| Sample {
             stack: sample.stack.as_ref().map(&mut *id_of),
             syscall: sample.syscall.clone(),
+            wrappers: (sample.wrappers.innermost != wrappers.innermost)
+                .then(|| sample.wrappers.named().into()),
             weight_ms: rounded(sample.weight),
         };
+        let Wrappers { label, wrapped_at } = wrappers.named();
         Stall {
             id: self.id,
             runtime,
@@ -179,8 +189,8 @@ impl Episode {
             ended,
             inferred: self.inferred || self.account.last().cpu.is_none(),
             unproven: false,
-            label: wrappers.labelled.get().and_then(|site| site.label.as_deref()).map(Into::into),
-            wrapped_at: wrappers.innermost.frame(),
+            label,
+            wrapped_at,
             checkout: checkout
                 .and_then(|(pool, site)| Some(Checkout { pool, site: site.frame()? })),
             wait,

@@ -83,7 +83,7 @@ impl Eyes {
 
     /// From here to the end of the tick, the watchdog's time counts against its share.
     pub fn start_spending(&mut self) {
-        if self.spending_since.is_none() {
+        if self.spending_since.is_none() && !self.thorough {
             self.spending_since = os::own_cpu_time().map(ms);
         }
     }

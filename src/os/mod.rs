@@ -4,6 +4,7 @@
 //! there is no such value to be had, and the watchdog makes do with what wrappers tell it.
 
 #![allow(unsafe_code)]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has threads to show"))]
 
 #[cfg(feature = "cli")]
 pub(crate) mod children;

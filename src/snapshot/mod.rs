@@ -15,7 +15,7 @@ pub use durations::Percentiles;
 pub(crate) use pool::{Holder, HolderState, Load, Pool, PoolUse};
 pub use stack::{Frame, Origin};
 pub(crate) use stack::{Stack, StackId};
-pub(crate) use stall::{Checkout, Sample, Seat, Stall, Wait};
+pub(crate) use stall::{Checkout, Sample, Seat, Stall, Wait, Wrappers};
 
 /// Milliseconds. A float, so that no number in a damaged recording can overflow a sum.
 pub(crate) type Ms = f64;

@@ -109,6 +109,14 @@ impl Wait {
     }
 }
 
+/// As the fields of the same names in [`Stall`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Wrappers {
+    pub label: Option<String>,
+    pub wrapped_at: Option<Frame>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Sample {
@@ -117,6 +125,9 @@ pub(crate) struct Sample {
     /// The system call that the thread slept in; `None` if it was computing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub syscall: Option<String>,
+    /// The wrappers that the thread was in, where they are not the stall's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wrappers: Option<Box<Wrappers>>,
     /// The part of the stall that this sample stands for.
     pub weight_ms: Ms,
 }

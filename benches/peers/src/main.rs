@@ -1,7 +1,7 @@
 //! Measures blockwatch beside the other tools that watch tokio, and prints a Markdown table.
 //!
 //! ```text
-//! cd benches/peers && cargo run --release [ROUNDS]
+//! cd benches/peers && cargo run --release --example peers [ROUNDS]
 //! ```
 //!
 //! Each round starts one process for each tool, so that a change in the machine's load falls on
@@ -80,11 +80,11 @@ fn compare(rounds: usize) -> Result<()> {
 fn build_both(directory: &Path) -> Result<[PathBuf; 2]> {
     let (built, copies) = (env::current_exe()?, ["plain", "traced"].map(|it| directory.join(it)));
     if cfg!(any(debug_assertions, feature = "traced")) {
-        return Err("run this with `cargo run --release`, and no features".into());
+        return Err("run this with `cargo run --release --example peers`, and no features".into());
     }
     fs::copy(&built, &copies[0])?;
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--features=traced"]).current_dir(env!("CARGO_MANIFEST_DIR"));
+    cargo.args(["build", "--release", "--example=peers", "--features=traced"]).current_dir(env!("CARGO_MANIFEST_DIR"));
     if !cargo.status()?.success() {
         return Err("the build with tokio's tracing failed".into());
     }

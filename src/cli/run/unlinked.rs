@@ -20,6 +20,13 @@ struct Candidate {
     watch: Option<Watch>,
 }
 
+/// These use tokio themselves, and must not pass for the program that they start.
+fn is_build_tool(pid: u32) -> bool {
+    let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    let name = program.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    ["rustup", "cargo", "rustc", "sccache"].contains(&name) || name.starts_with("cargo-")
+}
+
 impl Unlinked {
     pub fn new(threshold: Duration) -> Self {
         Self { threshold, processes: HashMap::new(), watches_ever: 0 }
@@ -44,11 +51,14 @@ impl Unlinked {
             }
             // Most runtimes start at once, and most other processes never have one.
             process.next_try = now + ((now - process.found) / 20).min(Duration::from_millis(100));
-            process.watch = Attachment::if_at_work(pid).and_then(|attachment| {
-                self.watches_ever += 1;
-                let path = streams.directory().join(format!("outside-{}", self.watches_ever));
-                attachment.watch(self.threshold, File::create_new(path).ok()?).ok()
-            });
+            process.watch = (!is_build_tool(pid))
+                .then(|| Attachment::if_at_work(pid))
+                .flatten()
+                .and_then(|attachment| {
+                    self.watches_ever += 1;
+                    let path = streams.directory().join(format!("outside-{}", self.watches_ever));
+                    attachment.watch(self.threshold, File::create_new(path).ok()?).ok()
+                });
         }
     }
 

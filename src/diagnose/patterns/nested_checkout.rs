@@ -5,7 +5,7 @@ use crate::diagnose::View;
 use crate::diagnose::wording::{details, grouped};
 use crate::findings::text::counted;
 use crate::findings::{Confidence, Finding, Kind, Link};
-use crate::snapshot::{Holder, Ms, Pool, PoolUse};
+use crate::snapshot::{Holder, HolderState, Ms, Pool, PoolUse};
 
 /// A task may be awaiting other things besides the pool, so a hang must stand for this long.
 const HUNG_MS: Ms = 500.0;
@@ -37,7 +37,9 @@ fn hung(view: &View, pool: &Pool) -> Option<Diagnosis> {
         (holds.len() > 1 || owners.len() == 1)
             && holds.iter().all(|hold| hold.wants_more_at.as_ref() == Some(&hold.site))
     };
-    if owners.iter().any(is_loop) {
+    // But one that has blocked its thread to wait for more, and for long, will never get it.
+    let is_blocked = pool.holders.iter().all(|holder| holder.state == HolderState::Running);
+    if owners.iter().any(is_loop) && !(is_blocked && pool.quiet_ms >= HUNG_MS * 4.0) {
         return None;
     }
 

@@ -31,9 +31,10 @@ pub(super) fn admitted(owner: Owner, pool: &Ledger) -> bool {
     let gates = GATES.read().unwrap_or_else(PoisonError::into_inner);
     let alive = gates.iter().filter_map(|(gate, runtime)| Some((gate.upgrade()?, *runtime)));
     alive.filter(|(gate, _)| gate.id != pool.id && gate.size <= pool.size).any(|(gate, runtime)| {
-        // A permit can be handed to a spawned task unseen. So a turn in the pool's own bulkhead
-        // counts whoever in this runtime took it.
-        let is_pools_own = gate.bulkhead && gate.name == pool.name && runtime == current_runtime();
+        // A permit can be handed to a spawned task unseen. So a turn in a gate that is made
+        // for the pool counts whoever in this runtime took it.
+        let is_pools_own =
+            (gate.size == pool.size || gate.name == pool.name) && runtime == current_runtime();
         gate.holders.owned_by(owner).next().is_some()
             || (is_pools_own && gate.holders.list().next().is_some())
     })

@@ -58,7 +58,8 @@ pub(crate) fn prefer_prompt_wakeups() {
         let mut settings: libc::sched_attr = std::mem::zeroed();
         let read = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, size, 0);
         if read == 0 && settings.sched_policy == libc::SCHED_OTHER as u32 {
-            settings.sched_runtime = 100_000;
+            // Under the default, but long enough for a whole tick: the rest would wait for the next.
+            settings.sched_runtime = 650_000;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0);
         }
     }
