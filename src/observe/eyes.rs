@@ -11,6 +11,8 @@ use crate::snapshot::{Ms, ms};
 /// The share of one core that looking may take in the long run, and how much it may save up.
 const DUTY: f64 = 0.03;
 const MAX_CREDIT_MS: Ms = 80.0;
+/// Even in debt it takes on a thread this often, so that a wide hang is seen whole in the end.
+const TRICKLE_MS: Ms = 10.0;
 /// Unwind tables are dropped when they have been unused for this long.
 const KEEP_UNWINDER_MS: Ms = 10_000.0;
 /// Past this, a sleeper whose CPU clock stands still is taken to be sleeping still.
@@ -23,6 +25,7 @@ pub(crate) struct Eyes {
     now: Ms,
     lost: Lost,
     episodes: u64,
+    opened_at: Ms,
     credit: Ms,
     /// The watchdog's CPU time when this tick first did something that costs.
     spending_since: Option<Ms>,
@@ -41,6 +44,7 @@ impl Eyes {
             now: 0.0,
             lost: Lost::default(),
             episodes: 0,
+            opened_at: 0.0,
             credit: MAX_CREDIT_MS,
             spending_since: None,
             thorough: false,
@@ -73,10 +77,14 @@ impl Eyes {
         }
     }
 
+    pub fn is_in_debt(&self) -> bool {
+        self.credit <= 0.0 && !self.thorough
+    }
+
     /// Whether there is time to take on one more thread. Those already followed are not dropped,
     /// so a storm costs some stalls and not the accuracy of the rest.
     pub fn can_afford_more(&mut self) -> bool {
-        let affordable = self.credit > 0.0 || self.thorough;
+        let affordable = !self.is_in_debt() || self.now - self.opened_at >= TRICKLE_MS;
         self.skipped += u64::from(!affordable);
         affordable
     }
@@ -90,6 +98,7 @@ impl Eyes {
 
     pub fn open(&mut self, sighting: Sighting) -> Episode {
         self.episodes += 1;
+        self.opened_at = self.now;
         let mut first = self.clocks(sighting.thread);
         // Without this, a sleep that begins before the next look is counted only from that look.
         if let Some((process, tid)) = self.process.zip(sighting.thread).filter(|_| self.thorough) {

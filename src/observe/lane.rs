@@ -62,11 +62,14 @@ impl Lane {
         ((total - before) / span.max(0.001) * 100.0).round().min(100.0) as u8
     }
 
-    /// A long stall is looked at less often than a young one, at no more than 2% of its length.
-    pub fn is_resting(&self, now: Ms) -> bool {
+    /// A long stall is looked at less often than a young one, at 2% of its length or, while
+    /// the watchdog is short of time, at 20%.
+    pub fn is_resting(&self, now: Ms, is_in_debt: bool) -> bool {
         self.episode.as_ref().filter(|episode| episode.published).is_some_and(|episode| {
             let looked_at = episode.account.last().at;
-            now - looked_at < ((looked_at - episode.started) / 50.0).min(50.0)
+            now - looked_at
+                < ((looked_at - episode.started) / 50.0).min(50.0)
+                    * if is_in_debt { 10.0 } else { 1.0 }
         })
     }
 

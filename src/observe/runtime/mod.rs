@@ -190,7 +190,9 @@ impl WatchedRuntime {
                 continue;
             }
             let is_affordable = lane.episode.is_some() || eyes.can_afford_more();
-            if is_affordable && (has_beaten || eyes.thorough || !lane.is_resting(now)) {
+            if is_affordable
+                && (has_beaten || eyes.thorough || !lane.is_resting(now, eyes.is_in_debt()))
+            {
                 let ended = self.follow_worker(index, has_beaten, now, eyes, census);
                 self.keep(Seat::Worker(index as u32), ended);
             }
