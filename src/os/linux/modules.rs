@@ -21,6 +21,7 @@ pub(super) struct Module {
 }
 
 /// Where a module's parts are in memory.
+#[cfg_attr(target_arch = "aarch64", allow(dead_code, reason = "frame records need no tables"))]
 pub(super) struct Layout {
     /// What was added to the addresses in the file.
     pub bias: u64,
