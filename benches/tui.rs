@@ -34,8 +34,8 @@ mod linux {
     use blockwatch::cli::Headless;
     use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 
+    use crate::cpu_time;
     use crate::streams::{self, CROWD_WARM_UP, Stream};
-    use crate::support::cpu_time;
 
     const SIZE: (u16, u16) = (200, 60);
 
@@ -56,9 +56,9 @@ mod linux {
             screen.press(keys);
             let frame = |_| {
                 screen.read(1);
-                let began = cpu_time();
+                let began = cpu_time!();
                 screen.draw();
-                cpu_time() - began
+                cpu_time!() - began
             };
             print_times(view, (0..200).map(frame).collect());
         }
@@ -68,9 +68,9 @@ mod linux {
             let frame = |_| {
                 let (keys, undo) = keys.split_at(keys.len().min(2));
                 screen.press(keys);
-                let began = cpu_time();
+                let began = cpu_time!();
                 screen.draw();
-                let took = cpu_time() - began;
+                let took = cpu_time!() - began;
                 screen.press(undo);
                 took
             };

@@ -106,6 +106,14 @@ impl Slot {
         outside
     }
 
+    /// For tokio's hook, which runs before the task becomes the current one.
+    #[cfg(tokio_unstable)]
+    #[inline]
+    pub fn begin_poll(&self, task: tokio::task::Id) {
+        self.begin_region();
+        self.task.store(id_number(task), Relaxed);
+    }
+
     #[inline]
     pub fn end_region(&self) {
         self.regions.store(self.regions.load(Relaxed).next_multiple_of(2), Release);

@@ -20,7 +20,7 @@ impl UserHooks {
         let (before, after) = (self.before.clone(), self.after.clone());
         builder.on_before_task_poll(move |task| {
             before.iter().for_each(|hook| hook(task));
-            slot::with(Slot::begin_region);
+            slot::with(|slot| slot.begin_poll(task.id()));
         });
         builder.on_after_task_poll(move |task| {
             slot::with(Slot::end_region);

@@ -272,23 +272,32 @@ pub fn runtime_with(
 }
 
 /// This thread's CPU time, which a crowded machine does not inflate.
-#[allow(unsafe_code, reason = "std has no clock of a thread's CPU time")]
-#[cfg(unix)]
-pub fn cpu_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes one `timespec`, to this local.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+#[macro_export]
+#[collapse_debuginfo(yes)]
+macro_rules! cpu_time {
+    () => {{
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        #[allow(unsafe_code, reason = "std has no clock of a thread's CPU time")]
+        // SAFETY: the call writes one `timespec`, to this local.
+        let _ = unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+        std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }};
 }
 
-/// Computes for this long, in a dependency's code, so that the caller's line is the site.
+/// Computes for this much CPU time.
+///
+/// It calls no function of the tests' own, so that the caller's line is the site of every sample.
 #[macro_export]
 #[collapse_debuginfo(yes)]
 macro_rules! compute {
     ($time:expr) => {{
-        let until = $crate::support::cpu_time() + $time;
         let input: Vec<u8> = (0..=255).cycle().take(2048).collect();
-        while $crate::support::cpu_time() < until {
+        let mut began = None;
+        loop {
+            let now = $crate::cpu_time!();
+            if now - *began.get_or_insert(now) >= $time {
+                break;
+            }
             std::hint::black_box(miniz_oxide::deflate::compress_to_vec(&input, 9));
         }
     }};
